@@ -1,0 +1,175 @@
+package verify
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"gpuctl/plans/program"
+)
+
+// Severity says what a finding means for the plan.
+type Severity string
+
+// The severities.
+const (
+	// Error is the reason for a verdict other than ok and no-postcondition.
+	Error Severity = "error"
+	// Warning is a fault under a stricter reading of the plan.
+	Warning Severity = "warning"
+	// Notice concerns MSCCL++'s own executor, and not the plan's correctness.
+	Notice Severity = "notice"
+)
+
+// The kinds of warning and notice. An error's kind is its verdict.
+const (
+	MissingNop     = "missing-nop"
+	RelaxedPublish = "relaxed-publish"
+	UnsafeRerun    = "unsafe-rerun"
+	SurplusSignals = "surplus-signals"
+	ScratchWrap    = "scratch-wrap"
+	UpstreamLimit  = "upstream-limit"
+	UpstreamDefect = "upstream-defect"
+)
+
+// Finding is one cause, however many ranks repeat it.
+type Finding struct {
+	Kind     string   `json:"kind"`
+	Severity Severity `json:"severity"`
+	Message  string   `json:"message"`
+	// Sites are the ops of the first place at which the cause was seen.
+	Sites []Site `json:"sites,omitempty"`
+	// Hint says what is missing.
+	Hint string `json:"hint,omitzero"`
+	// Ranks are all those on which the cause was seen.
+	Ranks []int `json:"ranks,omitempty"`
+	// SizeBytes is the message size at which it was seen.
+	SizeBytes int64 `json:"sizeBytes,omitzero"`
+}
+
+// Site is a place in a plan.
+type Site struct {
+	// Role is its part in the finding, such as "write" or "stuck".
+	Role string `json:"role,omitzero"`
+	// Op names the rank, block and op, or the caller.
+	Op string `json:"op,omitzero"`
+	// Path is the op's JSON path. The caller has none.
+	Path string `json:"path,omitzero"`
+}
+
+func siteOf(role string, s program.Site) Site { return Site{role, s.String(), s.Path()} }
+
+// mostFindings bounds the findings of one kind. More would not be read.
+const mostFindings = 20
+
+// cause tells findings apart, leaving out the ranks and indexes in which repeats differ.
+type cause struct{ kind, first, second, detail string }
+
+// outcome collects what executions of a program show.
+type outcome struct {
+	findings []Finding
+	index    map[cause]int
+	counts   map[string]int
+	// undecided says why the executions are not a proof, if they are not.
+	undecided string
+	// contended says that schedules differ in how they match signals with waits.
+	contended bool
+}
+
+func newOutcome() *outcome { return &outcome{index: map[cause]int{}, counts: map[string]int{}} }
+
+// add records a cause on a rank. It calls describe only for a new cause.
+func (o *outcome) add(c cause, rank int, describe func() Finding) {
+	i, seen := o.index[c]
+	if !seen {
+		if o.counts[c.kind]++; o.counts[c.kind] > mostFindings {
+			return
+		}
+		finding := describe()
+		finding.Kind = c.kind
+		i, o.index[c] = len(o.findings), len(o.findings)
+		o.findings = append(o.findings, finding)
+	}
+	ranks := &o.findings[i].Ranks
+	if at, present := slices.BinarySearch(*ranks, rank); !present {
+		*ranks = slices.Insert(*ranks, at, rank)
+	}
+}
+
+func (o *outcome) ofKind(kind string) []Finding {
+	return slices.DeleteFunc(slices.Clone(o.findings), func(f Finding) bool { return f.Kind != kind })
+}
+
+func (o *outcome) firstFault() (Verdict, []Finding) {
+	for _, verdict := range []Verdict{Race, Deadlock, WrongResult} {
+		if o.counts[string(verdict)] > 0 {
+			return verdict, o.ofKind(string(verdict))
+		}
+	}
+	return OK, nil
+}
+
+func (o *outcome) faulty() bool {
+	verdict, _ := o.firstFault()
+	return verdict != OK
+}
+
+func (o *outcome) clean() bool { return !o.faulty() && o.undecided == "" }
+
+// asWarnings restates the faults found under a stricter reading.
+func (o *outcome) asWarnings(kind, reading string) []Finding {
+	_, faults := o.firstFault()
+	if faults == nil && o.undecided != "" {
+		faults = []Finding{{Message: "undecided: " + o.undecided}}
+	}
+	for i := range faults {
+		faults[i].Kind, faults[i].Severity, faults[i].Message = kind, Warning, reading+": "+faults[i].Message
+	}
+	return faults
+}
+
+// listRanks writes sorted ranks as "ranks 0-3, 7".
+func listRanks(ranks []int) string {
+	var runs []string
+	for i := 0; i < len(ranks); i++ {
+		first := ranks[i]
+		for i+1 < len(ranks) && ranks[i+1] == ranks[i]+1 {
+			i++
+		}
+		if ranks[i] == first {
+			runs = append(runs, fmt.Sprint(first))
+		} else {
+			runs = append(runs, fmt.Sprintf("%d-%d", first, ranks[i]))
+		}
+	}
+	if len(ranks) == 1 {
+		return "rank " + runs[0]
+	}
+	return "ranks " + strings.Join(runs, ", ")
+}
+
+// String writes the finding as a compiler would, on several lines.
+func (f Finding) String() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s: %s: %s", f.Severity, f.Kind, f.Message)
+	for _, site := range f.Sites {
+		switch {
+		case site.Op == "":
+			fmt.Fprintf(&text, "\n  at %s", site.Path)
+		case site.Path == "":
+			fmt.Fprintf(&text, "\n  %s: %s", site.Role, site.Op)
+		default:
+			fmt.Fprintf(&text, "\n  %s: %s at %s", site.Role, site.Op, site.Path)
+		}
+	}
+	if f.Hint != "" {
+		fmt.Fprintf(&text, "\n  hint: %s", f.Hint)
+	}
+	if len(f.Ranks) > 1 {
+		fmt.Fprintf(&text, "\n  the same on %s", listRanks(f.Ranks))
+	}
+	if f.SizeBytes > 0 {
+		fmt.Fprintf(&text, "\n  seen at size %d", f.SizeBytes)
+	}
+	return text.String()
+}

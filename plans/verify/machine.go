@@ -1,0 +1,327 @@
+package verify
+
+import (
+	"gpuctl/plans/program"
+)
+
+// reading is a set of assumptions about the executor. With one run and nothing
+// else set, it is the base reading.
+type reading struct {
+	// runs follow each other on every rank with no barrier between ranks.
+	runs int32
+	// nopOnly leaves a block's steps unordered unless a sync is between them.
+	nopOnly bool
+	// weakSignals and weakPackets make relaxed signals and packets publish no other writes.
+	weakSignals, weakPackets bool
+	// contended says that every matching of signals with waits must be tried.
+	contended bool
+}
+
+// Bounds on the effort for one reading. A unit of work is about a nanosecond.
+const (
+	workLimit   = 10e9
+	memoryLimit = 1 << 30
+	stepWork    = 100
+)
+
+// thread is a block in execution.
+type thread struct {
+	performer
+	block *program.Block
+	rank  *rankState
+	// threads holds, under nopOnly, the clocks of single threads since the last sync.
+	threads map[int32]*clock
+
+	pc          int
+	loop        *program.Repeat
+	inner       int
+	turn, turns int64
+
+	// polled counts the sources of the current move that have arrived.
+	polled int
+	// arrived says that the thread has entered the barrier at which it stands.
+	arrived bool
+	done    bool
+}
+
+// step returns the step that the thread performs next, or nil at its end.
+func (t *thread) step() *program.Step {
+	switch {
+	case t.loop != nil:
+		return &t.loop.Body[t.inner]
+	case t.pc < len(t.block.Steps):
+		return &t.block.Steps[t.pc]
+	}
+	return nil
+}
+
+func (t *thread) site() program.Site { return program.Site{Block: t.block, Step: t.step()} }
+
+func (t *thread) advance() {
+	t.polled, t.arrived = 0, false
+	if t.loop != nil {
+		if t.inner++; t.inner < len(t.loop.Body) {
+			return
+		}
+		if t.inner, t.turn = 0, t.turn+1; t.turn < t.turns {
+			return
+		}
+		t.loop, t.turn = nil, 0
+	}
+	t.pc++
+}
+
+// rankState is a rank in execution.
+type rankState struct {
+	id      int
+	threads []*thread
+	// caller fills the buffers before a run, and reads the result after it.
+	caller  performer
+	start   *clock
+	run     int32
+	running int
+	// buffers holds input, output and the two halves of scratch.
+	buffers [4]memory
+	pollers []*thread
+	// receiver is the rank that got this one's input in a sendrecv.
+	receiver *rankState
+}
+
+// machine executes a program once, on symbolic data.
+type machine struct {
+	reading
+	layout program.Layout
+	out    *outcome
+	work   *int64
+	bytes  int64
+	trace  *tracer
+	// choose picks which of n contending threads goes first. It is nil in the
+	// default schedule, where they go as they come.
+	choose func(n int) int
+	// ambiguous names something shared that other schedules may use in another order.
+	ambiguous string
+
+	actors     int32
+	moves      int32
+	lanes      []int64
+	threads    []thread
+	ranks      []rankState
+	counters   []counter
+	queues     []queue
+	ready      []*thread
+	contenders []*thread
+	summaries  map[*node]summary
+}
+
+func newMachine(layout program.Layout, r reading, out *outcome, work *int64) *machine {
+	p := layout.Program
+	m := &machine{
+		reading: r, layout: layout, out: out, work: work,
+		lanes:     packetLanes(layout),
+		threads:   make([]thread, len(p.Blocks)),
+		ranks:     make([]rankState, len(p.Ranks)),
+		counters:  make([]counter, len(p.Counters)),
+		queues:    make([]queue, p.Queues),
+		summaries: map[*node]summary{},
+	}
+	m.spend(int64(len(p.Blocks)+len(p.Counters)+len(p.Ranks)) * stepWork)
+	for i := range m.threads {
+		t := &m.threads[i]
+		t.block, t.rank, t.actor = &p.Blocks[i], &m.ranks[p.Blocks[i].Rank], m.newActor()
+		t.rank.threads = append(t.rank.threads, t)
+	}
+	for id := range m.ranks {
+		rank := &m.ranks[id]
+		rank.id, rank.caller.clock = id, m.newClock()
+		// The caller never overlaps with its blocks, so it can borrow an actor.
+		if len(rank.threads) > 0 {
+			rank.caller.actor = rank.threads[0].actor
+		} else {
+			rank.caller.actor = m.newActor()
+		}
+		for b := range rank.buffers {
+			rank.buffers[b] = newMemory()
+		}
+	}
+	m.findSharing()
+	return m
+}
+
+func (m *machine) newActor() int32 {
+	m.actors++
+	// Every block's clock may come to hold every actor.
+	m.bytes += 4 * int64(len(m.threads))
+	return m.actors - 1
+}
+
+func (m *machine) newClock() *clock {
+	if m.weakSignals || m.weakPackets {
+		return &clock{sees: vector{}, event: noEvent}
+	}
+	return &clock{event: noEvent}
+}
+
+func (m *machine) spend(work int64) { *m.work += min(work, workLimit) }
+
+func (m *machine) exhausted() bool { return *m.work >= workLimit || m.bytes > memoryLimit }
+
+// execute runs the program until every block has ended or is stuck.
+func (m *machine) execute() {
+	for i := range m.ranks {
+		if !m.exhausted() {
+			m.startRun(&m.ranks[i])
+		}
+	}
+	for !m.exhausted() {
+		if len(m.ready) > 0 {
+			t := m.ready[0]
+			m.ready = m.ready[1:]
+			m.resume(t)
+		} else if !m.admitContender() {
+			break
+		}
+	}
+	if m.exhausted() {
+		m.out.undecided = "the plan needs more time or memory than the verifier allows itself"
+		return
+	}
+	if m.reportDeadlock() {
+		return
+	}
+	m.checkMatchings()
+	m.checkBalance()
+}
+
+// resume performs a thread's steps until it blocks or ends.
+func (m *machine) resume(t *thread) {
+	for !m.exhausted() {
+		step := t.step()
+		switch {
+		case step == nil:
+			m.finish(t)
+			return
+		case m.choose != nil && !t.arrived && m.isShared(step):
+			m.contenders = append(m.contenders, t)
+			return
+		case !m.perform(t, step):
+			return
+		}
+	}
+}
+
+// perform performs one step, and reports false if the thread must wait.
+func (m *machine) perform(t *thread, step *program.Step) bool {
+	if t.loop == nil {
+		m.spend(stepWork)
+	}
+	switch step.Kind {
+	case program.Loop:
+		t.loop, t.turns = step.Loop, m.layout.Turns(step.Loop)
+		// Paying for all turns at once refuses an enormous loop quickly.
+		m.spend(min(t.turns, workLimit/stepWork) * int64(len(t.loop.Body)) * stepWork)
+		return true
+	case program.Sync:
+		t.syncThreads()
+	case program.Move:
+		if !m.move(t, step) {
+			return false
+		}
+	case program.Signal:
+		m.signal(t, step)
+	case program.Wait:
+		if !m.wait(t, step) {
+			return false
+		}
+	case program.Flush:
+		m.flush(t, step)
+	case program.Barrier:
+		if !m.barrier(t, step) {
+			return false
+		}
+	}
+	if !m.nopOnly {
+		t.syncThreads()
+	}
+	t.advance()
+	return true
+}
+
+func (t *thread) syncThreads() {
+	t.sync()
+	clear(t.threads)
+}
+
+// threadClock returns the clock of the one thread that performs a step, for it to change.
+func (m *machine) threadClock(t *thread, step *program.Step) *clock {
+	t.dirty = true
+	if !m.nopOnly {
+		return t.clock
+	}
+	if t.threads == nil {
+		t.threads = map[int32]*clock{}
+	}
+	c := t.threads[step.Thread]
+	if c == nil {
+		c = m.fork(&t.performer)
+		t.threads[step.Thread] = c
+	}
+	return c
+}
+
+// fork returns a clock for part of a performer, which the next sync joins.
+func (m *machine) fork(p *performer) *clock {
+	c := p.clock.clone()
+	p.pending, p.dirty = append(p.pending, c), true
+	m.spend(c.bytes())
+	if int64(len(p.pending))*c.bytes() > memoryLimit/16 {
+		m.spend(workLimit)
+	}
+	return c
+}
+
+// learn makes c follow something that another block or queue published.
+func (m *machine) learn(c, published *clock, t *thread) {
+	c.join(published)
+	c.hops = max(c.hops, published.hops+1)
+	m.spend(published.bytes() / 4)
+	m.trace.link(published, t)
+}
+
+func (m *machine) wake(threads *[]*thread) {
+	m.ready = append(m.ready, *threads...)
+	*threads = (*threads)[:0]
+}
+
+func (m *machine) startRun(rank *rankState) {
+	rank.run++
+	m.fillBuffers(rank)
+	rank.caller.sync()
+	rank.start, rank.running = rank.caller.clock.clone(), len(rank.threads)
+	for _, t := range rank.threads {
+		t.clock, t.published, t.pc, t.done = rank.start.clone(), nil, 0, false
+		// A tick of its own tells the block's signals from those of its neighbours.
+		t.dirty = true
+		t.sync()
+		m.ready = append(m.ready, t)
+	}
+	if rank.running == 0 {
+		m.endRun(rank)
+	}
+}
+
+func (m *machine) finish(t *thread) {
+	t.syncThreads()
+	t.done = true
+	t.rank.caller.clock.join(t.clock)
+	if t.rank.running--; t.rank.running == 0 {
+		m.endRun(t.rank)
+	}
+}
+
+func (m *machine) endRun(rank *rankState) {
+	m.readResult(rank)
+	rank.caller.sync()
+	if rank.run < m.runs {
+		m.startRun(rank)
+	}
+}

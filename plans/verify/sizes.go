@@ -1,0 +1,169 @@
+package verify
+
+import (
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	"gpuctl/plans"
+	"gpuctl/plans/program"
+)
+
+// mostEdgeComparisons bounds the search for sizes at which slices line up differently.
+const mostEdgeComparisons = 20e6
+
+// sizeChoice holds the sizes at which a program is executed. Lengths are counted in
+// units of the program's alignment, and are those of one chunk.
+type sizeChoice struct {
+	layouts []program.Layout
+	// sampled says that the sizes were picked to show each behaviour of a pipeline,
+	// where otherwise they stand for all sizes by construction.
+	sampled bool
+	// incomplete says why there are kinds of size that were left out.
+	incomplete string
+	// wrapFrom is the first chunk length that wraps around a reused scratch, or 0 if
+	// none does. At wrapTo every slot has been reused.
+	wrapFrom, wrapTo int64
+
+	program     *program.Program
+	least, most int64
+}
+
+func chooseSizes(p *program.Program) (sizeChoice, error) {
+	accepted := p.Sizes()
+	if _, err := p.Layout(accepted.Min); err != nil {
+		return sizeChoice{}, &plans.InvalidError{Path: "min_message_size", Cause: err.Error()}
+	}
+	c := sizeChoice{program: p, least: accepted.Min / accepted.Step, most: accepted.Max / accepted.Step}
+	units, lead := pipelines(p)
+	if slot := p.SlotBytes / p.Alignment; slot > 0 && c.most > slot && len(units) > 0 {
+		c.wrapFrom = max(slot+1, c.least)
+		c.wrapTo = min(max(2*slot+3*slices.Max(units)/p.Alignment, c.least), c.most)
+		c.most = max(slot, c.least)
+	}
+	period := c.addSlicings()
+	for _, unit := range units {
+		// Past twice the lead that any block can have over another, more turns only
+		// repeat the steady state.
+		for _, turns := range []int64{1, 2, 3, lead + 2, 2*lead + 3} {
+			whole := min(turns, c.most*p.Alignment/unit+1) * unit / p.Alignment
+			c.add((whole + period - 1) / period * period)
+			c.add(whole + 1)
+		}
+		c.sampled = true
+	}
+	return c, nil
+}
+
+func (c *sizeChoice) layout(length int64) program.Layout {
+	return program.Layout{Program: c.program, ChunkBytes: length * c.program.Alignment}
+}
+
+func (c *sizeChoice) add(length int64) {
+	if layout := c.layout(min(max(length, c.least), c.most)); !slices.Contains(c.layouts, layout) {
+		c.layouts = append(c.layouts, layout)
+	}
+}
+
+// pipelines returns the loops' unit sizes, and a bound on the turns by which one loop
+// can be ahead of another: what their counters start with, or get outside the loops.
+func pipelines(p *program.Program) (units []int64, lead int64) {
+	sizes, looped, outside := map[int64]bool{}, map[int32]bool{}, make([]int64, len(p.Counters))
+	for site, loop := range p.Sites {
+		switch step := site.Step; {
+		case step.Kind == program.Loop:
+			sizes[step.Loop.UnitBytes] = true
+		case step.Kind != program.Signal && step.Kind != program.Wait && step.Kind != program.Barrier:
+		case loop != nil:
+			looped[step.Counter] = true
+		default:
+			outside[step.Counter]++
+		}
+	}
+	for counter := range looped {
+		lead += int64(p.Counters[counter].Initial) + outside[counter]
+	}
+	return slices.Sorted(maps.Keys(sizes)), lead
+}
+
+type slicing struct{ chunks, slice, slices int }
+
+// addSlicings adds one size for each order in which the edges of slices can lie. Edges
+// are rounded to the alignment, so two that meet at one size can part at another. The
+// orders repeat with a period, once chunks are long against that rounding.
+func (c *sizeChoice) addSlicings() (period int64) {
+	var slicings []slicing
+	seen := map[slicing]bool{}
+	period, widest := int64(1), int64(1)
+	var forms [3]bool
+	for site := range c.program.Sites {
+		t := site.Step.Move
+		if t == nil {
+			continue
+		}
+		for o := range t.Operands {
+			forms[o.Form] = forms[o.Form] || o.Buffer == program.Scratch
+		}
+		if s := (slicing{t.Chunks, t.Slice, t.Slices}); s.slices > 1 && !seen[s] {
+			seen[s], slicings = true, append(slicings, s)
+			period, widest = min(lcm(period, int64(s.slices)), mostEdgeComparisons), max(widest, int64(s.slices))
+		}
+	}
+	// Packets lie at twice the offset, which matters where plain data shares their scratch.
+	doubled := forms[program.Plain] && (forms[program.Packet] || forms[program.RawPacket])
+	if doubled {
+		period *= 2
+	}
+
+	orders := map[string]bool{}
+	try := func(length int64) {
+		if order := edgeOrder(c.layout(length), slicings, doubled); !orders[order] {
+			orders[order] = true
+			c.add(length)
+		}
+	}
+	// An even size comes first, since its findings name whole chunks.
+	try(min((c.least+period-1)/period*period, c.most))
+	last := min(max(c.least, period*widest)+period, c.most)
+	if last-c.least > mostEdgeComparisons/int64(max(len(slicings), 1))/8 {
+		c.incomplete = "its thread-block groups can divide a chunk in more ways than can be tried"
+		last = min(c.least+2, c.most)
+	}
+	for length := c.least; length <= last; length++ {
+		try(length)
+	}
+	return period
+}
+
+// edgeOrder encodes in which chunk each slice starts and ends, and how those positions
+// within a chunk compare. Sizes with the same code behave alike.
+func edgeOrder(layout program.Layout, slicings []slicing, doubled bool) string {
+	var edges []int64
+	for _, s := range slicings {
+		span := layout.Span(&program.Transfer{Chunks: s.chunks, Slice: s.slice, Slices: s.slices})
+		edges = append(edges, span.Start, span.Start+span.Bytes)
+		if doubled {
+			edges = append(edges, 2*span.Start, 2*(span.Start+span.Bytes))
+		}
+	}
+	lanes := []int64{0}
+	for _, edge := range edges {
+		lanes = append(lanes, edge%layout.ChunkBytes)
+	}
+	slices.Sort(lanes)
+	lanes = slices.Compact(lanes)
+	var code []byte
+	for _, edge := range edges {
+		lane, _ := slices.BinarySearch(lanes, edge%layout.ChunkBytes)
+		code = binary.AppendVarint(binary.AppendVarint(code, edge/layout.ChunkBytes), int64(lane))
+	}
+	return string(code)
+}
+
+func lcm(a, b int64) int64 {
+	gcd := a
+	for rest := b; rest != 0; {
+		gcd, rest = rest, gcd%rest
+	}
+	return a / gcd * b
+}
