@@ -1,0 +1,119 @@
+// Package backend says what the host and CUDA engines have in common.
+package backend
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"gpuctl/gpu/tensor"
+	"gpuctl/plans/program"
+)
+
+// Packet is the size of the packets that LL plans send.
+type Packet string
+
+// The packet types. Both put the run's flag after every four bytes of data.
+const (
+	LL8  Packet = "LL8"
+	LL16 Packet = "LL16"
+)
+
+// Job is a program at one size and type.
+type Job struct {
+	Layout program.Layout
+	DType  tensor.DType
+	Packet Packet
+	// Timeout ends a call that takes longer.
+	Timeout time.Duration
+}
+
+// ErrNoMemory is wrapped by errors that a smaller size would avoid.
+var ErrNoMemory = errors.New("not enough memory")
+
+// Backend runs jobs, one at a time.
+type Backend interface {
+	// Alloc returns zeroed memory for one of a job's ranks.
+	Alloc(rank, ranks int, bytes int64) (Memory, error)
+	// Fits reports whether all of a job's buffers fit the memory that is free.
+	Fits(layout program.Layout) (bool, error)
+	// Load prepares a job, and gives it scratch and counters of its own.
+	Load(job Job) (Instance, error)
+	Close() error
+}
+
+// Memory is a buffer. Reads and writes of different bytes may be concurrent.
+type Memory interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Address() uintptr
+}
+
+// Binding gives the addresses of a rank's Input and Output. An in-place program
+// uses only the larger one.
+type Binding [2]uintptr
+
+// Instance is a loaded job. After a *HangError or a cancelled call it can only be closed.
+type Instance interface {
+	// Enqueue makes one call, after the work that is already in each rank's stream.
+	// With nil streams the instance uses its own. The host has none, and ends the call at once.
+	Enqueue(ctx context.Context, ranks []Binding, streams []uintptr) error
+	// Wait returns when every enqueued call has ended.
+	Wait(ctx context.Context) error
+	// Time makes warmup calls and then takes samples. It leaves the buffers' contents undefined.
+	Time(ctx context.Context, ranks []Binding, warmup, samples int) (Timing, error)
+	Conditions() Conditions
+	Close() error
+}
+
+// Timing holds the times of calls, in microseconds.
+type Timing struct {
+	Micros []float64
+	// CallsPerSample is above 1 if each sample is the mean of that many calls.
+	CallsPerSample int
+}
+
+// Conditions are what a reader must know to judge a time.
+type Conditions struct {
+	// Workers counts the host's threads.
+	Workers int
+	// SharedDevice says that ranks ran on one GPU.
+	SharedDevice bool
+	// Copies is above 1 if that many copies of the plan's blocks each took part of the data.
+	Copies int
+	// Emulated names the channel types that loads and stores stood in for.
+	Emulated []string
+	// CacheResident says that all buffers fit the GPU's L2 cache.
+	CacheResident bool
+}
+
+// Emulated names the program's channel types that neither engine has hardware for.
+func Emulated(p *program.Program) []string {
+	var port, multicast bool
+	for site := range p.Sites {
+		port = port || site.Step.Queue != program.NoQueue
+		multicast = multicast || site.Step.Kind == program.Move && site.Step.Move.Switch
+	}
+	var names []string
+	if port {
+		names = append(names, "port")
+	}
+	if multicast {
+		names = append(names, "switch")
+	}
+	return names
+}
+
+// OwnBytes returns the length of the memory that a rank's buffer needs: both
+// halves of a double scratch, and none for the inner buffer of an in-place program.
+func OwnBytes(l program.Layout, rank int, b program.Buffer) int64 {
+	if home, _ := l.Program.Home(rank, b); home != b {
+		return 0
+	}
+	if b == program.Scratch && l.Program.DoubleScratch {
+		return 2 * l.Bytes(rank, b)
+	}
+	return l.Bytes(rank, b)
+}

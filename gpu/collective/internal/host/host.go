@@ -1,0 +1,99 @@
+// Package host runs programs on the CPU. Ranks share one address space, and their
+// blocks take turns on pinned threads that are written in C.
+package host
+
+/*
+#cgo CFLAGS: -O2 -std=gnu11 -Wall -Wextra -Wno-unused-parameter
+#cgo LDFLAGS: -pthread
+#include "engine.h"
+*/
+import "C"
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/collective/internal/backend"
+)
+
+// Options override what Open would choose.
+type Options struct {
+	// Kernels is avx512, avx2 or portable.
+	Kernels string
+	// CPUs lists the CPU of each worker thread.
+	CPUs []int
+}
+
+// Backend is a pool of worker threads.
+type Backend struct {
+	pool    *C.struct_pool
+	kernels *C.struct_kernels
+	// Kernels names the instruction set in use.
+	Kernels string
+	// Workers counts the threads.
+	Workers int
+}
+
+// Open starts the worker threads.
+func Open(options Options) (*Backend, error) {
+	b := &Backend{}
+	for _, set := range []struct {
+		name    string
+		kernels *C.struct_kernels
+	}{{"portable", C.gpuctl_kernels_portable()}, {"avx2", C.gpuctl_kernels_avx2()}, {"avx512", C.gpuctl_kernels_avx512()}} {
+		if set.kernels != nil && (options.Kernels == "" || options.Kernels == set.name) {
+			b.Kernels, b.kernels = set.name, set.kernels
+		}
+	}
+	if b.kernels == nil {
+		return nil, fmt.Errorf("%s kernels: %w", options.Kernels, gpu.ErrNotSupported)
+	}
+	if len(options.CPUs) == 0 {
+		options.CPUs = usableCPUs()
+	}
+	cpus := make([]C.int32_t, len(options.CPUs))
+	for i, cpu := range options.CPUs {
+		cpus[i] = C.int32_t(cpu)
+	}
+	pool, err := C.gpuctl_pool_open(&cpus[0], C.int32_t(len(cpus)))
+	if pool == nil {
+		return nil, fmt.Errorf("starting %d worker threads: %w", len(cpus), err)
+	}
+	b.pool, b.Workers = pool, len(cpus)
+	return b, nil
+}
+
+// Close ends the threads.
+func (b *Backend) Close() error {
+	if b.pool != nil {
+		C.gpuctl_pool_close(b.pool)
+		b.pool = nil
+	}
+	return nil
+}
+
+// watchInterval is long because each look takes a core from a worker for a moment.
+const watchInterval = 100 * time.Millisecond
+
+// perform runs a task to its end. If one of its calls outlasts the timeout, it
+// returns a *backend.HangError for the caller to fill in.
+func (b *Backend) perform(ctx context.Context, task *C.struct_task, timeout time.Duration) error {
+	C.gpuctl_pool_start(b.pool, task)
+	done, since := C.int32_t(0), time.Now()
+	for !C.gpuctl_pool_wait(b.pool, C.int64_t(min(watchInterval, timeout))) {
+		err := context.Cause(ctx)
+		if now := C.gpuctl_pool_calls_done(b.pool); now != done {
+			done, since = now, time.Now()
+		} else if err == nil && time.Since(since) >= timeout {
+			err = &backend.HangError{Timeout: timeout}
+		}
+		if err != nil {
+			for C.gpuctl_pool_abort(b.pool); !C.gpuctl_pool_wait(b.pool, C.int64_t(watchInterval)); {
+			}
+			return err
+		}
+	}
+	return nil
+}

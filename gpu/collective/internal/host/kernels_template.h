@@ -1,0 +1,156 @@
+// One set of kernels, in vectors of WIDTH bytes. The file that includes this defines WIDTH,
+// EVEN_LANES, LOW_PAIRS and HIGH_PAIRS before it, and add_halves after it.
+#include "kernels.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define VECTOR(type) type __attribute__((vector_size(WIDTH), aligned(1), may_alias))
+
+typedef VECTOR(uint32_t) u32v;
+typedef VECTOR(int32_t) i32v;
+typedef VECTOR(uint16_t) u16v;
+typedef VECTOR(int16_t) i16v;
+typedef VECTOR(uint64_t) u64v;
+typedef VECTOR(float) f32v;
+
+// Adds float16 lanes, rounding to nearest even.
+INLINE u32v add_halves(u32v a, u32v b);
+
+INLINE u32v load(const char *at) { return *(const u32v *)at; }
+INLINE void store(char *at, u32v v) { *(u32v *)at = v; }
+INLINE u32v choose(u32v mask, u32v yes, u32v no) { return (yes & mask) | (no & ~mask); }
+
+// An infinity less one is the largest finite value, and a true comparison is -1.
+INLINE u32v clamp_halves(u32v v) { return (u32v)((u16v)v + (u16v)(((u16v)v & 0x7fff) == 0x7c00)); }
+
+// Leaves a bfloat16 in each lane's upper half. A NaN that came from bfloat16 has
+// an empty lower half, so it stays a NaN.
+INLINE u32v round_to_bfloat(f32v sum) { return (u32v)sum + 0x7fff + ((u32v)sum >> 16 & 1); }
+
+INLINE u32v add_bfloats(u32v a, u32v b) {
+    u32v low = round_to_bfloat((f32v)(a << 16) + (f32v)(b << 16));
+    u32v high = round_to_bfloat((f32v)(a & 0xffff0000) + (f32v)(b & 0xffff0000));
+    return low >> 16 | (high & 0xffff0000);
+}
+
+// As on a GPU, a NaN loses to any number, and -0 is below +0.
+#define PICK_FLOAT(type, magnitude, infinity)                                               \
+    type x = (type)a, y = (type)b;                                                          \
+    type x_order = x ^ ((x < 0) & magnitude), y_order = y ^ ((y < 0) & magnitude);          \
+    type y_wins = op == MIN ? y_order < x_order : y_order > x_order;                        \
+    return choose((u32v)((y_wins & ((y & magnitude) <= infinity)) | ((x & magnitude) > infinity)), b, a)
+
+INLINE u32v pick_float16(enum operator_ op, u32v a, u32v b) { PICK_FLOAT(i16v, 0x7fff, 0x7c00); }
+INLINE u32v pick_bfloat16(enum operator_ op, u32v a, u32v b) { PICK_FLOAT(i16v, 0x7fff, 0x7f80); }
+INLINE u32v pick_float32(enum operator_ op, u32v a, u32v b) { PICK_FLOAT(i32v, 0x7fffffff, 0x7f800000); }
+
+INLINE u32v combine(enum element type, enum operator_ op, u32v a, u32v b) {
+    switch (type) {
+    case INT32:
+        if (op == SUM) return a + b;
+        return op == MIN ? choose((u32v)((i32v)a < (i32v)b), a, b) : choose((u32v)((i32v)a > (i32v)b), a, b);
+    case UINT32:
+        if (op == SUM) return a + b;
+        return op == MIN ? choose((u32v)(a < b), a, b) : choose((u32v)(a > b), a, b);
+    case FLOAT16:
+        return op == SUM ? clamp_halves(add_halves(a, b)) : pick_float16(op, a, b);
+    case FLOAT16_UNCLAMPED:
+        return op == SUM ? add_halves(a, b) : pick_float16(op, a, b);
+    case BFLOAT16:
+        return op == SUM ? add_bfloats(a, b) : pick_bfloat16(op, a, b);
+    default:
+        return op == SUM ? (u32v)((f32v)a + (f32v)b) : pick_float32(op, a, b);
+    }
+}
+
+// Hardware prefetch stops at page ends and starts slowly on lines that another core holds.
+enum { LINE = 64, PREFETCH_AHEAD = 1024, UNROLL = 4 };
+
+// The common shapes keep their pointers in registers. Returns where it stopped.
+INLINE size_t reduce_pair(enum element type, enum operator_ op, const char *a, const char *b, char *first,
+                          char *second, size_t at, size_t to) {
+    for (; at + LINE <= to; at += LINE) {
+        __builtin_prefetch(a + at + PREFETCH_AHEAD);
+        __builtin_prefetch(b + at + PREFETCH_AHEAD);
+#pragma GCC unroll 4
+        for (size_t i = at; i < at + LINE; i += WIDTH) {
+            u32v v = combine(type, op, load(a + i), load(b + i));
+            store(first + i, v);
+            if (second) store(second + i, v);
+        }
+    }
+    return at;
+}
+
+INLINE size_t reduce_many(enum element type, enum operator_ op, int vectors, char *const *src, int sources,
+                          char *const *dst, int destinations, size_t at, size_t to) {
+    for (; at + vectors * WIDTH <= to; at += vectors * WIDTH) {
+        u32v v[UNROLL];
+#pragma GCC unroll 4
+        for (int i = 0; i < vectors; i++) v[i] = load(src[0] + at + i * WIDTH);
+        for (int s = 1; s < sources; s++) {
+            const char *from = src[s] + at;
+#pragma GCC unroll 4
+            for (int i = 0; i < vectors; i++) v[i] = combine(type, op, v[i], load(from + i * WIDTH));
+        }
+        for (int d = 0; d < destinations; d++) {
+            char *into = dst[d] + at;
+#pragma GCC unroll 4
+            for (int i = 0; i < vectors; i++) store(into + i * WIDTH, v[i]);
+        }
+    }
+    return at;
+}
+
+INLINE void reduce(enum element type, enum operator_ op, char *const *src, int sources, char *const *dst,
+                   int destinations, size_t at, size_t to) {
+    if (sources == 2 && destinations == 1) {
+        at = reduce_pair(type, op, src[0], src[1], dst[0], NULL, at, to);
+    } else if (sources == 2 && destinations == 2 && dst[1]) {
+        at = reduce_pair(type, op, src[0], src[1], dst[0], dst[1], at, to);
+    } else {
+        at = reduce_many(type, op, UNROLL, src, sources, dst, destinations, at, to);
+    }
+    at = reduce_many(type, op, 1, src, sources, dst, destinations, at, to);
+    if (WIDTH > 16 && at < to) gpuctl_kernels_portable()->reduce[type][op](src, sources, dst, destinations, at, to);
+}
+
+#define REDUCER(type, op)                                                                                     \
+    static void reduce_##type##_##op(char *const *src, int sources, char *const *dst, int destinations,       \
+                                     size_t from, size_t to) {                                                \
+        reduce(type, op, src, sources, dst, destinations, from, to);                                          \
+    }
+#define REDUCERS(type) REDUCER(type, SUM) REDUCER(type, MIN) REDUCER(type, MAX)
+#define ROW(type) [type] = {reduce_##type##_SUM, reduce_##type##_MIN, reduce_##type##_MAX},
+#define EACH_ELEMENT(X) X(INT32) X(UINT32) X(FLOAT16) X(FLOAT16_UNCLAMPED) X(BFLOAT16) X(FLOAT32)
+
+EACH_ELEMENT(REDUCERS)
+
+// Packets rely on vector loads and stores keeping each aligned 8 bytes whole, as x86-64 and arm64 do.
+static void pack(char *packets, const char *data, size_t bytes, uint32_t flag) {
+    const u32v flags = (u32v){0} + flag;
+    size_t at = 0;
+    for (; at + WIDTH <= bytes; at += WIDTH) {
+        u32v v = load(data + at);
+        store(packets + 2 * at, __builtin_shuffle(v, flags, (u32v){LOW_PAIRS}));
+        store(packets + 2 * at + WIDTH, __builtin_shuffle(v, flags, (u32v){HIGH_PAIRS}));
+    }
+    if (WIDTH > 16 && at < bytes) gpuctl_kernels_portable()->pack(packets + 2 * at, data + at, bytes - at, flag);
+}
+
+static bool unpack(char *data, const char *packets, size_t bytes, uint32_t flag) {
+    u32v stale = {0};
+    size_t at = 0;
+    for (; at + WIDTH <= bytes; at += WIDTH) {
+        // Volatile, so that the data and its flag come from one load.
+        const volatile u32v *from = (const volatile u32v *)(packets + 2 * at);
+        u32v low = from[0], high = from[1];
+        store(data + at, __builtin_shuffle(low, high, (u32v){EVEN_LANES}));
+        stale |= (low ^ flag) | (high ^ flag);
+    }
+    uint64_t any = 0;
+    for (int i = 0; i < WIDTH / 8; i++) any |= ((u64v)stale)[i];
+    if (any >> 32) return false;
+    return WIDTH == 16 || at == bytes || gpuctl_kernels_portable()->unpack(data + at, packets + 2 * at, bytes - at, flag);
+}
+
+static const struct kernels kernel_set = {{EACH_ELEMENT(ROW)}, pack, unpack};

@@ -1,0 +1,154 @@
+package host
+
+// #include "engine.h"
+import "C"
+
+import (
+	"unsafe"
+
+	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/gpu/tensor"
+	"gpuctl/plans/program"
+)
+
+// blockCode is a block's steps as a worker reads them.
+type blockCode struct {
+	block *program.Block
+	state *C.struct_block
+	steps []C.struct_step
+	// origins holds the program's step for each of steps.
+	origins []*program.Step
+}
+
+// compile lays out a block's steps. One thread runs a whole block and performs
+// port transfers at once, so syncs and flushes have nothing to do.
+func (in *instance) compile(block *program.Block, state *C.struct_block) blockCode {
+	code := blockCode{block: block, state: state}
+	var steps []C.struct_step
+	var add func(list []program.Step, loop *program.Repeat)
+	add = func(list []program.Step, loop *program.Repeat) {
+		for i := range list {
+			var s C.struct_step
+			switch step := &list[i]; step.Kind {
+			case program.Sync, program.Flush:
+				continue
+			case program.Loop:
+				first := len(steps)
+				add(step.Loop.Body, step.Loop)
+				if len(steps) == first {
+					continue
+				}
+				s = C.struct_step{kind: C.STEP_REPEAT, back: C.int64_t(len(steps) - first), turns: C.int64_t(in.job.Layout.Turns(step.Loop))}
+			case program.Move:
+				s = in.moveStep(step.Move, loop)
+			default:
+				s = in.counterStep(step)
+			}
+			steps, code.origins = append(steps, s), append(code.origins, &list[i])
+		}
+	}
+	add(block.Steps, nil)
+	code.steps = table[C.struct_step](&in.tables, len(steps)+1, false)
+	copy(code.steps, append(steps, C.struct_step{kind: C.STEP_END}))
+	*state = C.struct_block{first: &code.steps[0], next: &code.steps[0], awaited: -1}
+	return code
+}
+
+func (in *instance) counterStep(step *program.Step) C.struct_step {
+	c := in.counters[step.Counter]
+	s := C.struct_step{kind: C.STEP_SIGNAL, given: c.given, taken: c.taken, contended: c.giver == several}
+	switch step.Kind {
+	case program.Wait:
+		s.kind, s.contended = C.STEP_WAIT, c.taker == several
+	case program.Barrier:
+		s.kind, s.parties = C.STEP_BARRIER, C.int64_t(in.job.Layout.Program.Counters[step.Counter].Parties)
+	}
+	return s
+}
+
+func (in *instance) moveStep(t *program.Transfer, loop *program.Repeat) C.struct_step {
+	span := in.job.Layout.Span(t)
+	s := C.struct_step{
+		kind:         C.STEP_MOVE,
+		sources:      C.int32_t(len(t.Src)),
+		destinations: C.int32_t(len(t.Dst)),
+		operands:     &table[C.struct_operand](&in.tables, len(t.Src)+len(t.Dst), false)[0],
+		reduce:       in.backend.kernels.reduce[element(in.job.DType, t.Switch)][operator(t.Reduce)],
+		start:        C.int64_t(span.Start),
+		bytes:        C.int64_t(span.Bytes),
+	}
+	switch {
+	case t.Src[0].Form == program.RawPacket:
+		s.start, s.bytes = 2*s.start, 2*s.bytes
+	case t.HasPackets():
+		s.kind = C.STEP_PACKET_MOVE
+	case loop != nil:
+		s.unit = C.int64_t(loop.UnitBytes)
+	}
+	return s
+}
+
+func element(d tensor.DType, throughSwitch bool) int {
+	switch d {
+	case tensor.Int32:
+		return C.INT32
+	case tensor.Uint32:
+		return C.UINT32
+	case tensor.BFloat16:
+		return C.BFLOAT16
+	case tensor.Float16:
+		if throughSwitch {
+			return C.FLOAT16_UNCLAMPED
+		}
+		return C.FLOAT16
+	}
+	return C.FLOAT32
+}
+
+func operator(r program.Reduce) int {
+	switch r {
+	case program.Min:
+		return C.MIN
+	case program.Max:
+		return C.MAX
+	}
+	return C.SUM
+}
+
+// bind points a block's operands at the ranks' buffers.
+func (in *instance) bind(code blockCode, ranks []backend.Binding) {
+	l := in.job.Layout
+	for i, step := range code.origins {
+		if step.Kind != program.Move {
+			continue
+		}
+		operands := unsafe.Slice(code.steps[i].operands, len(step.Move.Src)+len(step.Move.Dst))
+		for o := range step.Move.Operands {
+			var odd, even uintptr
+			var ring int64
+			if o.Buffer == program.Scratch {
+				odd, ring = in.scratch[o.Rank].Address(), l.RingBytes()
+				even = odd + uintptr(backend.OwnBytes(l, int(o.Rank), o.Buffer)-l.Bytes(int(o.Rank), o.Buffer))
+			} else {
+				odd, even = ranks[o.Rank][o.Buffer], ranks[o.Rank][o.Buffer]
+			}
+			offset := uintptr(l.Offset(o, 0))
+			operands[0] = C.struct_operand{
+				start:   [2]C.uintptr_t{C.uintptr_t(even + offset), C.uintptr_t(odd + offset)},
+				ring:    C.int64_t(ring),
+				packets: o.Form == program.Packet,
+			}
+			operands = operands[1:]
+		}
+	}
+}
+
+// stuck says where an aborted block stopped, unless it had ended.
+func (in *instance) stuck(code blockCode) (backend.Stuck, bool) {
+	i := (uintptr(unsafe.Pointer(code.state.next)) - uintptr(unsafe.Pointer(code.state.first))) / C.sizeof_struct_step
+	if int(i) == len(code.origins) {
+		return backend.Stuck{}, false
+	}
+	site := program.Site{Block: code.block, Step: code.origins[i]}
+	return backend.StuckAt(in.job.Layout.Program, site, int(code.state.awaited)), true
+}

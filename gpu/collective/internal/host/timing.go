@@ -1,0 +1,74 @@
+package host
+
+// #include "engine.h"
+import "C"
+
+import (
+	"context"
+	"unsafe"
+
+	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/gpu/collective/internal/pattern"
+	"gpuctl/plans/program"
+)
+
+// Time times each call by itself, on fresh input. A sample is the slowest worker's time.
+func (in *instance) Time(ctx context.Context, ranks []backend.Binding, warmup, samples int) (backend.Timing, error) {
+	var tables arena
+	defer tables.close()
+	seed := table[byte](&tables, 2*C.SEED_BYTES, true)
+	pattern.New(in.job.DType, program.Sum, len(ranks), 0).Input(seed[:C.SEED_BYTES], 0, 0)
+	pattern.Poison(seed[C.SEED_BYTES:])
+	nanos := make([][]C.int64_t, len(in.shares))
+	for worker, refills := range in.refills(ranks) {
+		stored := table[C.struct_refill](&tables, len(refills), true)
+		copy(stored, refills)
+		nanos[worker] = table[C.int64_t](&tables, warmup+samples, true)
+		// Touch the pages now, and not between calls.
+		clear(nanos[worker])
+		share := &in.shares[worker]
+		share.refills, share.refill_count, share.nanos = unsafe.SliceData(stored), C.int32_t(len(stored)), &nanos[worker][0]
+	}
+	if tables.err != nil {
+		return backend.Timing{}, tables.err
+	}
+	task := C.struct_task{calls: C.int32_t(warmup + samples), timed: true, seed: (*C.char)(unsafe.Pointer(&seed[0]))}
+	if err := in.perform(ctx, ranks, task); err != nil {
+		return backend.Timing{}, err
+	}
+	micros := make([]float64, samples)
+	for _, calls := range nanos {
+		for i, n := range calls[warmup:] {
+			micros[i] = max(micros[i], float64(n)/1e3)
+		}
+	}
+	return backend.Timing{Micros: micros, CallsPerSample: 1}, nil
+}
+
+// refills divides each rank's output and input among the workers that run the rank.
+// Without them data would stay in the cache of the core that reads it, and times
+// would come out up to twice too good.
+func (in *instance) refills(ranks []backend.Binding) [][]C.struct_refill {
+	l := in.job.Layout
+	refills := make([][]C.struct_refill, len(in.shares))
+	for rank, workers := range in.workersOf {
+		if len(workers) == 0 {
+			workers = []int{rank * len(in.shares) / len(ranks)}
+		}
+		for _, buffer := range []program.Buffer{program.Output, program.Input} {
+			home, chunk := l.Program.Home(rank, buffer)
+			if buffer == program.Output && home != buffer {
+				continue
+			}
+			const vector = 16
+			start, vectors := int64(ranks[rank][home])+int64(chunk)*l.ChunkBytes, l.Bytes(rank, buffer)/vector
+			first, count := workers[0], int64(workers[len(workers)-1]-workers[0]+1)
+			for i := range count {
+				from, to := vectors*i/count*vector, vectors*(i+1)/count*vector
+				refill := C.struct_refill{start: C.uintptr_t(start + from), bytes: C.int64_t(to - from), input: buffer == program.Input}
+				refills[first+int(i)] = append(refills[first+int(i)], refill)
+			}
+		}
+	}
+	return refills
+}

@@ -1,0 +1,227 @@
+#include "worker.h"
+
+#include <sched.h>
+#include <time.h>
+
+// A waiting worker spins, then offers its core to others, and at last sleeps.
+enum { SPINS = 1000, SLEEP_AFTER_NANOS = 100000000, SLEEP_NANOS = 100000 };
+
+// Other blocks get to signal before a move of this many bytes holds up their worker.
+enum { LONG_MOVE_BYTES = 2048 };
+
+struct worker {
+    const struct kernels *kernels;
+    const struct share *share;
+    struct team *team;
+    uint32_t flag;
+    long meetings;
+};
+
+struct patience {
+    int spins;
+    int64_t since;
+};
+
+static int64_t now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec * 1000000000LL + t.tv_nsec;
+}
+
+static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static bool aborted(const struct worker *w) { return atomic_load_explicit(&w->team->aborted, memory_order_relaxed); }
+
+// Lets some time pass. Returns false once the task is aborted.
+static bool idle(const struct worker *w, struct patience *p) {
+    if (p->spins < SPINS) {
+        p->spins++;
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("yield");
+#endif
+        return true;
+    }
+    if (!p->since) p->since = now();
+    if (now() - p->since < SLEEP_AFTER_NANOS) {
+        sched_yield();
+    } else {
+        nanosleep(&(struct timespec){.tv_nsec = SLEEP_NANOS}, NULL);
+    }
+    return !aborted(w);
+}
+
+static char *start_of(const struct worker *w, const struct operand *o) { return (char *)o->start[w->flag & 1]; }
+
+static void move(const struct worker *w, const struct step *s, int64_t turn) {
+    int64_t at = s->start, bytes = s->bytes;
+    if (s->unit) {
+        at += turn * s->unit;
+        bytes = least(s->unit, bytes - turn * s->unit);
+        if (bytes <= 0) return;
+    }
+    char **address = w->share->addresses;
+    for (int i = 0; i < s->sources + s->destinations; i++) {
+        const struct operand *o = &s->operands[i];
+        address[i] = start_of(w, o) + (o->ring ? at % o->ring : at);
+    }
+    s->reduce(address, s->sources, address + s->sources, s->destinations, 0, bytes);
+}
+
+// Moves one tile, unless a packet is missing.
+static bool move_tile(const struct worker *w, struct block *b, int64_t at, int64_t bytes) {
+    const struct step *s = b->next;
+    const struct operand *o = s->operands;
+    char **src = w->share->addresses, **dst = src + s->sources, *tile = w->share->tiles;
+    int plain = 0;
+    for (int i = 0; i < s->sources; i++, o++) {
+        src[i] = o->packets ? tile : start_of(w, o) + at;
+        if (!o->packets) continue;
+        if (!w->kernels->unpack(tile, start_of(w, o) + 2 * at, bytes, w->flag)) {
+            b->awaited = i;
+            return false;
+        }
+        tile += TILE_BYTES;
+    }
+    atomic_thread_fence(memory_order_acquire);
+    for (int i = 0; i < s->destinations; i++) {
+        if (!o[i].packets) dst[plain++] = start_of(w, &o[i]) + at;
+    }
+    const char *result = plain ? dst[0] : src[0];
+    if (!plain && s->sources > 1) result = dst[plain++] = tile;
+    if (plain) s->reduce(src, s->sources, dst, plain, 0, bytes);
+    atomic_thread_fence(memory_order_release);
+    for (int i = 0; i < s->destinations; i++) {
+        if (o[i].packets) w->kernels->pack(start_of(w, &o[i]) + 2 * at, result, bytes, w->flag);
+    }
+    return true;
+}
+
+static bool move_packets(const struct worker *w, struct block *b, bool *progressed) {
+    const struct step *s = b->next;
+    while (b->progress < s->bytes) {
+        int64_t bytes = least(TILE_BYTES, s->bytes - b->progress);
+        if (!move_tile(w, b, s->start + b->progress, bytes)) return false;
+        b->progress += bytes;
+        *progressed = true;
+    }
+    b->progress = 0;
+    b->awaited = -1;
+    return true;
+}
+
+// Adds one to the counter, and returns its total before that.
+static int64_t give(const struct step *s) {
+    if (s->contended) return __atomic_fetch_add(s->given, 1, __ATOMIC_RELEASE);
+    int64_t given = __atomic_load_n(s->given, __ATOMIC_RELAXED);
+    __atomic_store_n(s->given, given + 1, __ATOMIC_RELEASE);
+    return given;
+}
+
+static bool take(const struct step *s) {
+    int64_t taken = __atomic_load_n(s->taken, __ATOMIC_RELAXED);
+    if (__atomic_load_n(s->given, __ATOMIC_ACQUIRE) <= taken) return false;
+    if (s->contended) {
+        return __atomic_compare_exchange_n(s->taken, &taken, taken + 1, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    }
+    __atomic_store_n(s->taken, taken + 1, __ATOMIC_RELAXED);
+    return true;
+}
+
+static bool pass_barrier(struct block *b) {
+    const struct step *s = b->next;
+    if (!b->progress) b->progress = (give(s) / s->parties + 1) * s->parties;
+    if (__atomic_load_n(s->given, __ATOMIC_ACQUIRE) < b->progress) return false;
+    b->progress = 0;
+    return true;
+}
+
+// Runs a block until it ends, must wait, or should let others go first. Reports whether it did anything.
+static bool advance(const struct worker *w, struct block *b) {
+    for (bool progressed = false;; b->next++, progressed = true) {
+        const struct step *s = b->next;
+        switch (s->kind) {
+        case STEP_MOVE:
+            if (progressed && s->bytes >= LONG_MOVE_BYTES) return true;
+            move(w, s, b->turn);
+            break;
+        case STEP_PACKET_MOVE:
+            if (!move_packets(w, b, &progressed)) return progressed;
+            break;
+        case STEP_SIGNAL:
+            give(s);
+            break;
+        case STEP_WAIT:
+            if (!take(s)) return progressed;
+            break;
+        case STEP_BARRIER:
+            if (!pass_barrier(b)) return progressed;
+            break;
+        case STEP_REPEAT:
+            if (aborted(w)) return false;
+            if (++b->turn < s->turns) {
+                b->next -= s->back + 1;
+            } else {
+                b->turn = 0;
+            }
+            break;
+        default:
+            return progressed;
+        }
+    }
+}
+
+static bool run_blocks(const struct worker *w) {
+    struct block *blocks = w->share->blocks;
+    int count = w->share->block_count;
+    for (int i = 0; i < count; i++) blocks[i].next = blocks[i].first;
+    for (struct patience patience = {0};;) {
+        bool progressed = false, ended = true;
+        for (int i = 0; i < count; i++) {
+            progressed |= advance(w, &blocks[i]);
+            ended &= blocks[i].next->kind == STEP_END;
+        }
+        if (ended) return true;
+        if (progressed) patience = (struct patience){0};
+        if (progressed ? aborted(w) : !idle(w, &patience)) return false;
+    }
+}
+
+static bool meet(struct worker *w, int workers) {
+    long everyone = ++w->meetings * workers;
+    atomic_fetch_add(&w->team->arrivals, 1);
+    for (struct patience patience = {0}; atomic_load(&w->team->arrivals) < everyone;) {
+        if (!idle(w, &patience)) return false;
+    }
+    return true;
+}
+
+// Ordinary stores leave the lines modified in this core's cache, as a producer would.
+static void refill(const struct worker *w, char *seed) {
+    for (int i = 0; i < w->share->refill_count; i++) {
+        const struct refill *r = &w->share->refills[i];
+        char *from = r->input ? seed : seed + SEED_BYTES;
+        for (int64_t at = 0; at < r->bytes; at += SEED_BYTES) {
+            char *into = (char *)r->start + at;
+            w->kernels->reduce[UINT32][SUM](&from, 1, &into, 1, 0, least(SEED_BYTES, r->bytes - at));
+        }
+    }
+}
+
+void gpuctl_work(const struct task *task, struct team *team, int worker) {
+    struct worker w = {task->kernels, &task->shares[worker], team, task->first_flag, 0};
+    if (!task->timed) {
+        run_blocks(&w);
+        return;
+    }
+    for (int call = 0; call < task->calls && !aborted(&w); call++, w.flag++) {
+        refill(&w, task->seed);
+        if (!meet(&w, task->workers)) return;
+        int64_t start = now();
+        if (!run_blocks(&w)) return;
+        w.share->nanos[call] = now() - start;
+        if (!meet(&w, task->workers)) return;
+        if (worker == 0) atomic_store_explicit(&team->calls_done, call + 1, memory_order_relaxed);
+    }
+}

@@ -1,0 +1,81 @@
+// Package tensor names the element types of GPU buffers, and stores buffers as .npy files.
+package tensor
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/x448/float16"
+)
+
+// DType is an element type.
+type DType string
+
+// The element types.
+const (
+	Int32    DType = "int32"
+	Uint32   DType = "uint32"
+	Float16  DType = "float16"
+	BFloat16 DType = "bfloat16"
+	Float32  DType = "float32"
+)
+
+// DTypes lists every element type.
+func DTypes() []DType { return []DType{Int32, Uint32, Float16, BFloat16, Float32} }
+
+// ParseDType reads a type's name. It also takes half and float, as nccl-tests does.
+func ParseDType(name string) (DType, error) {
+	switch d := DType(name); {
+	case d == "half":
+		return Float16, nil
+	case d == "float":
+		return Float32, nil
+	case d.Size() > 0:
+		return d, nil
+	}
+	return "", fmt.Errorf("unknown type %q; the types are int32, uint32, float16, bfloat16 and float32", name)
+}
+
+// Size returns the bytes in an element, or 0 for an unknown type.
+func (d DType) Size() int {
+	switch d {
+	case Float16, BFloat16:
+		return 2
+	case Int32, Uint32, Float32:
+		return 4
+	}
+	return 0
+}
+
+// IsFloat reports whether d is a floating-point type.
+func (d DType) IsFloat() bool { return d == Float16 || d == BFloat16 || d == Float32 }
+
+// Value returns the number that an element's bits stand for.
+func (d DType) Value(bits uint32) float64 {
+	switch d {
+	case Int32:
+		return float64(int32(bits))
+	case Float16:
+		return float64(float16.Frombits(uint16(bits)).Float32())
+	case BFloat16:
+		return float64(math.Float32frombits(bits << 16))
+	case Float32:
+		return float64(math.Float32frombits(bits))
+	}
+	return float64(bits)
+}
+
+// Round returns the bits of the element of a floating-point type that is nearest
+// to v. Ties go to the even one.
+func (d DType) Round(v float32) uint32 {
+	bits := math.Float32bits(v)
+	switch {
+	case d == Float16:
+		return uint32(float16.Fromfloat32(v).Bits())
+	case d != BFloat16:
+		return bits
+	case math.IsNaN(float64(v)):
+		return 0x7fff
+	}
+	return (bits + 0x7fff + bits>>16&1) >> 16
+}
