@@ -1,0 +1,96 @@
+package nvidia
+
+import (
+	"fmt"
+	"slices"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/collective/internal/ptx"
+	"gpuctl/gpu/internal/cuda"
+	"gpuctl/plans/program"
+	"gpuctl/plans/verify"
+)
+
+// needs are the cares that a program asks of the GPU.
+type needs struct {
+	fencedPackets bool
+	// meeting says that GPUs must meet between calls, or a fast one could overwrite what a slow one still needs.
+	meeting bool
+}
+
+func (b *Backend) needsOf(p *program.Program) needs {
+	n, known := b.needs[p]
+	if known {
+		return n
+	}
+	n.fencedPackets = verify.PacketsPublishData(p)
+	if min(len(p.Ranks), len(b.devices)) > 1 {
+		result := verify.Program(p)
+		n.meeting = result.Verdict.Faulty() || result.Verdict == verify.Undecided ||
+			slices.ContainsFunc(result.Findings, func(f verify.Finding) bool { return f.Kind == verify.UnsafeRerun })
+	}
+	// Only the latest is kept, since a sweep does all of one program's sizes together.
+	b.needs = map[*program.Program]needs{p: n}
+	return n
+}
+
+// shape compiles the kernel and chooses each GPU's grid. A job that has one GPU
+// to itself is widened to fill it.
+func (in *instance) shape(target ptx.Target) error {
+	l := in.job.Layout
+	if err := in.compile(1, target); err != nil || len(in.parts) > 1 || len(l.Program.Blocks) == 0 {
+		return err
+	}
+	part := in.parts[0]
+	copies := min(int64(part.capacity/len(part.blocks)), ptx.MostCopies(l), l.ChunkBytes/int64(16*part.grid.Threads))
+	if copies < 2 {
+		return nil
+	}
+	return in.compile(int(copies), target)
+}
+
+func (in *instance) compile(copies int, target ptx.Target) (err error) {
+	if in.kernel, err = ptx.Compile(in.job.Layout, copies, target); err != nil {
+		return err
+	}
+	// Idle warps only slow a block's barriers, but a few are needed to fetch its row.
+	const warp, fewest = 32, 128
+	threads := int(min(int64(in.job.Layout.Program.ThreadsPerBlock), max((in.kernel.MostThreads+warp-1)/warp*warp, fewest)))
+	for _, part := range in.parts {
+		if part.kernel, err = part.device.compile(in.kernel.Text); err != nil {
+			return err
+		}
+		part.grid = cuda.Grid{Blocks: copies * len(part.blocks), Threads: min(threads, part.device.Device.MostThreads), SharedBytes: in.kernel.SharedBytes}
+		if err := part.fit(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fit halves the threads of a block until all blocks can run at once. Blocks that
+// had to queue could wait for each other for ever.
+func (p *part) fit() (err error) {
+	const warp = 32
+	for {
+		if p.capacity, err = p.kernel.Capacity(p.grid.Threads, p.grid.SharedBytes); err != nil || p.capacity >= p.grid.Blocks {
+			return err
+		}
+		if p.grid.Threads <= warp {
+			return fmt.Errorf("running %d blocks at once is %w: GPU %d holds %d", p.grid.Blocks, gpu.ErrNotSupported, p.device.Device.Ordinal, p.capacity)
+		}
+		p.grid.Threads = max(p.grid.Threads/2/warp*warp, warp)
+	}
+}
+
+// checkAtomics refuses a job that would add to a counter over a link that cannot.
+func (in *instance) checkAtomics() error {
+	for i, c := range in.job.Layout.Program.Counters {
+		from, to := in.partOf(c.Peer).device, in.partOf(c.Rank).device
+		if from != to && in.kernel.NeedsAtomics(i) && !from.atomicsTo[to] {
+			return fmt.Errorf("several blocks of rank %d signal one channel to rank %d, and atomics from GPU %d to GPU %d are %w",
+				c.Peer, c.Rank, from.Device.Ordinal, to.Device.Ordinal, gpu.ErrNotSupported)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,219 @@
+// Package nvidia runs programs on NVIDIA GPUs: one cooperative launch on each GPU,
+// for all the ranks that it holds.
+package nvidia
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/gpu/collective/internal/ptx"
+	"gpuctl/gpu/internal/cuda"
+	"gpuctl/plans/program"
+)
+
+// Options choose the driver and the GPUs. The defaults are the system's driver and every GPU.
+type Options struct {
+	Driver  string
+	Devices []int
+}
+
+// Backend holds the chosen GPUs. It opens each when a job first needs it.
+type Backend struct {
+	driver  *cuda.Driver
+	devices []cuda.Device
+	open    []*device
+	needs   map[*program.Program]needs
+}
+
+type device struct {
+	*cuda.Context
+	stream *cuda.Stream
+	// kernels maps PTX text to its compiled form.
+	kernels map[string]*cuda.Kernel
+	// atomicsTo says, for each other open device, whether atomics reach it.
+	atomicsTo map[*device]bool
+}
+
+// Open loads the driver.
+func Open(options Options) (*Backend, error) {
+	driver, err := cuda.Open(options.Driver)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{driver: driver, needs: map[*program.Program]needs{}}
+	ordinals := options.Devices
+	for ordinal := 0; len(options.Devices) == 0 && ordinal < driver.Devices; ordinal++ {
+		ordinals = append(ordinals, ordinal)
+	}
+	for i, ordinal := range ordinals {
+		d, err := driver.Device(ordinal)
+		if slices.Index(ordinals, ordinal) != i {
+			err = fmt.Errorf("GPU %d is listed twice", ordinal)
+		}
+		if err != nil {
+			return nil, errors.Join(err, b.Close())
+		}
+		b.devices = append(b.devices, d)
+	}
+	return b, nil
+}
+
+// DriverVersion returns the CUDA version that the driver supports.
+func (b *Backend) DriverVersion() string { return b.driver.Version }
+
+// Devices describes the chosen GPUs.
+func (b *Backend) Devices() []cuda.Device { return b.devices }
+
+// Close gives the GPUs back.
+func (b *Backend) Close() error {
+	var errs []error
+	for _, d := range b.open {
+		for _, kernel := range d.kernels {
+			errs = append(errs, kernel.Close())
+		}
+		errs = append(errs, d.stream.Close(), d.Close())
+	}
+	b.open = nil
+	b.driver.Close()
+	return errors.Join(errs...)
+}
+
+// devicesFor opens the GPUs that a job of so many ranks uses.
+func (b *Backend) devicesFor(ranks int) ([]*device, error) {
+	count := min(ranks, len(b.devices))
+	for len(b.open) < count {
+		if err := b.openNext(); err != nil {
+			return nil, err
+		}
+	}
+	return b.open[:count], nil
+}
+
+// deviceOf returns the index of a rank's GPU. Neighbouring ranks share one if they must.
+func deviceOf(rank, ranks, devices int) int { return rank * devices / ranks }
+
+func (b *Backend) openNext() error {
+	next := b.devices[len(b.open)]
+	if !next.Cooperative {
+		return fmt.Errorf("GPU %d: a cooperative launch is %w", next.Ordinal, gpu.ErrNotSupported)
+	}
+	context, err := b.driver.Retain(next)
+	if err != nil {
+		return err
+	}
+	d := &device{Context: context, kernels: map[string]*cuda.Kernel{}, atomicsTo: map[*device]bool{}}
+	d.stream, err = context.NewStream()
+	for _, peer := range b.open {
+		if err == nil {
+			err = b.connect(d, peer)
+		}
+		if err == nil {
+			err = b.connect(peer, d)
+		}
+	}
+	if err != nil {
+		return errors.Join(err, d.stream.Close(), d.Close())
+	}
+	b.open = append(b.open, d)
+	return nil
+}
+
+func (b *Backend) connect(from, to *device) error {
+	link, err := b.driver.Link(from.Device, to.Device)
+	if err != nil {
+		return err
+	}
+	if !link.Access {
+		return fmt.Errorf("peer access from GPU %d to GPU %d is %w; choose GPUs that have it, or one GPU for all ranks",
+			from.Device.Ordinal, to.Device.Ordinal, gpu.ErrNotSupported)
+	}
+	from.atomicsTo[to] = link.Atomics
+	return from.EnablePeer(to.Context)
+}
+
+func (d *device) compile(text string) (*cuda.Kernel, error) {
+	if kernel := d.kernels[text]; kernel != nil {
+		return kernel, nil
+	}
+	kernel, err := d.Compile(text, ptx.Entry)
+	if err == nil {
+		d.kernels[text] = kernel
+	}
+	return kernel, err
+}
+
+func (d *device) alloc(bytes int64) (*cuda.Memory, error) {
+	memory, err := d.Alloc(bytes)
+	if errors.Is(err, cuda.ErrOutOfMemory) {
+		err = fmt.Errorf("%w: %w", backend.ErrNoMemory, err)
+	}
+	return memory, err
+}
+
+// Alloc allocates on the rank's GPU.
+func (b *Backend) Alloc(rank, ranks int, bytes int64) (backend.Memory, error) {
+	devices, err := b.devicesFor(ranks)
+	if err != nil {
+		return nil, err
+	}
+	return devices[deviceOf(rank, ranks, len(devices))].alloc(bytes)
+}
+
+// Fits compares what each GPU's ranks need with the memory that it has free.
+func (b *Backend) Fits(l program.Layout) (bool, error) {
+	devices, err := b.devicesFor(len(l.Program.Ranks))
+	if err != nil {
+		return false, err
+	}
+	for i, need := range bytesPerDevice(l, len(devices)) {
+		const headroom = 0.98
+		if free, err := devices[i].FreeBytes(); err != nil || need > headroom*float64(free) {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func bytesPerDevice(l program.Layout, devices int) []float64 {
+	bytes := make([]float64, devices)
+	for rank := range l.Program.Ranks {
+		for _, buffer := range []program.Buffer{program.Input, program.Output, program.Scratch} {
+			bytes[deviceOf(rank, len(l.Program.Ranks), devices)] += float64(backend.OwnBytes(l, rank, buffer))
+		}
+	}
+	return bytes
+}
+
+// owner closes what it was given, last first.
+type owner []io.Closer
+
+func (o *owner) Close() error {
+	var errs []error
+	for _, c := range slices.Backward(*o) {
+		errs = append(errs, c.Close())
+	}
+	*o = nil
+	return errors.Join(errs...)
+}
+
+func (o *owner) alloc(d *device, bytes int64) (*cuda.Memory, error) {
+	memory, err := d.alloc(bytes)
+	if err == nil {
+		*o = append(*o, memory)
+	}
+	return memory, err
+}
+
+func (o *owner) events(d *device, events ...**cuda.Event) (err error) {
+	for _, event := range events {
+		if *event, err = d.NewEvent(); err != nil {
+			return err
+		}
+		*o = append(*o, *event)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/plans"
+	"gpuctl/plans/program"
+	"gpuctl/plans/verify"
+)
+
+// mostLoaded bounds the scratch memory that Execute keeps.
+const mostLoaded = 16
+
+// loadedPlans keeps what Execute has prepared.
+type loadedPlans struct {
+	programs map[*plans.Plan]*program.Program
+	// jobs has the last one used at its end. Only that one can have calls in flight.
+	jobs []loadedJob
+}
+
+type loadedJob struct {
+	job      backend.Job
+	instance backend.Instance
+}
+
+func (l *loadedPlans) lower(plan *plans.Plan, allowFaulty bool) (*program.Program, error) {
+	if p := l.programs[plan]; p != nil {
+		return p, nil
+	}
+	p, err := program.Lower(plan)
+	if err != nil {
+		return nil, fmt.Errorf("plan %s: %w", plan.Name, err)
+	}
+	if !allowFaulty {
+		if result := verify.Program(p); result.Verdict.Faulty() {
+			return nil, fmt.Errorf("plan %s is faulty: %s", plan.Name, result.Findings[0])
+		}
+	}
+	if l.programs == nil {
+		l.programs = map[*plans.Plan]*program.Program{}
+	}
+	l.programs[plan] = p
+	return p, nil
+}
+
+func (l *loadedPlans) enqueue(ctx context.Context, b backend.Backend, job backend.Job, ranks []backend.Binding, streams []uintptr) error {
+	if n := len(l.jobs); n == 0 || l.jobs[n-1].job != job {
+		if err := l.switchTo(ctx, b, job); err != nil {
+			return err
+		}
+	}
+	return l.dropLastOn(l.jobs[len(l.jobs)-1].instance.Enqueue(ctx, ranks, streams))
+}
+
+func (l *loadedPlans) switchTo(ctx context.Context, b backend.Backend, job backend.Job) error {
+	if err := l.wait(ctx); err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(l.jobs, func(j loadedJob) bool { return j.job == job }); i >= 0 {
+		found := l.jobs[i]
+		l.jobs = append(slices.Delete(l.jobs, i, i+1), found)
+		return nil
+	}
+	if len(l.jobs) == mostLoaded {
+		oldest := l.jobs[0]
+		l.jobs = l.jobs[1:]
+		if err := oldest.instance.Close(); err != nil {
+			return err
+		}
+	}
+	instance, err := b.Load(job)
+	if err == nil {
+		l.jobs = append(l.jobs, loadedJob{job, instance})
+	}
+	return err
+}
+
+func (l *loadedPlans) wait(ctx context.Context) error {
+	if len(l.jobs) == 0 {
+		return nil
+	}
+	return l.dropLastOn(l.jobs[len(l.jobs)-1].instance.Wait(ctx))
+}
+
+// dropLastOn forgets the last job after a failure, which leaves its counters in no known state.
+func (l *loadedPlans) dropLastOn(failure error) error {
+	if failure == nil {
+		return nil
+	}
+	last := l.jobs[len(l.jobs)-1]
+	l.jobs = l.jobs[:len(l.jobs)-1]
+	return errors.Join(failure, last.instance.Close())
+}
+
+func (l *loadedPlans) close() error {
+	errs := []error{l.wait(context.Background())}
+	for _, j := range l.jobs {
+		errs = append(errs, j.instance.Close())
+	}
+	*l = loadedPlans{}
+	return errors.Join(errs...)
+}

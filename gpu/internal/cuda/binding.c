@@ -1,0 +1,48 @@
+#include "binding.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+static CUresult leave(struct caller caller, CUresult result) {
+    CUcontext left;
+    CUresult popped = caller.context ? caller.driver->cuCtxPopCurrent_v2(&left) : 0;
+    return result ? result : popped;
+}
+
+#define X(name, parameters, arguments)                                                             \
+    CUresult gpuctl_##name(struct caller caller, UNWRAP parameters) {                              \
+        CUresult pushed = caller.context ? caller.driver->cuCtxPushCurrent_v2(caller.context) : 0; \
+        return pushed ? pushed : leave(caller, caller.driver->name arguments);                     \
+    }
+DRIVER_CALLS(X)
+#undef X
+
+int gpuctl_load_driver(struct driver *driver, const char *path, char *why, size_t room) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        snprintf(why, room, "%s", dlerror());
+        return 0;
+    }
+#define X(symbol, parameters, arguments)                                              \
+    if (!(driver->symbol = dlsym(library, #symbol))) {                                \
+        snprintf(why, room, "it lacks " #symbol "; CUDA 11.4 or later is needed");    \
+        return 0;                                                                     \
+    }
+    DRIVER_CALLS(X)
+#undef X
+    return 1;
+}
+
+CUresult gpuctl_load_module(struct caller caller, CUmodule *module, const char *text, char *log, size_t room) {
+    enum { ERROR_LOG_BUFFER = 5, ERROR_LOG_BUFFER_SIZE_BYTES = 6 };
+    CUjit_option options[] = {ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)room};
+    return gpuctl_cuModuleLoadDataEx(caller, module, text, 2, options, values);
+}
+
+CUresult gpuctl_launch(struct caller caller, CUfunction function, unsigned blocks, unsigned threads, unsigned shared,
+                       CUstream stream, uint64_t words[MOST_PARAMETERS]) {
+    void *parameters[MOST_PARAMETERS];
+    for (int i = 0; i < MOST_PARAMETERS; i++) parameters[i] = &words[i];
+    return gpuctl_cuLaunchCooperativeKernel(caller, function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters);
+}

@@ -1,0 +1,32 @@
+// Each gpuctl_cuName calls cuName with a context made current for that call alone. A
+// context belongs to an OS thread, and a goroutine may change threads between calls.
+#pragma once
+
+#include "calls.h"
+
+struct driver {
+#define X(name, parameters, arguments) CUresult(*name) parameters;
+    DRIVER_CALLS(X)
+#undef X
+};
+
+// A context of 0 is none.
+struct caller {
+    const struct driver *driver;
+    CUcontext context;
+};
+
+#define X(name, parameters, arguments) CUresult gpuctl_##name(struct caller caller, UNWRAP parameters);
+DRIVER_CALLS(X)
+#undef X
+
+// Fills in the functions. If it cannot, it writes why and returns 0. The library stays loaded.
+int gpuctl_load_driver(struct driver *driver, const char *path, char *why, size_t room);
+
+CUresult gpuctl_load_module(struct caller caller, CUmodule *module, const char *text, char *log, size_t room);
+
+#define MOST_PARAMETERS 8
+
+// Every parameter is one 64-bit word.
+CUresult gpuctl_launch(struct caller caller, CUfunction function, unsigned blocks, unsigned threads, unsigned shared,
+                       CUstream stream, uint64_t words[MOST_PARAMETERS]);

@@ -1,0 +1,69 @@
+// The driver functions that gpuctl calls, by their exact symbols: a bare name or
+// a newer suffix can have another signature. Tests compile this list after NVIDIA's
+// cuda.h, to check each prototype.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifndef CUDA_VERSION
+typedef int CUresult, CUdevice, CUdevice_attribute, CUdevice_P2PAttribute, CUjit_option, CUstreamCaptureMode;
+// Handles are integers here, so that Go's collector does not look at them.
+typedef uintptr_t CUdeviceptr, CUcontext, CUmodule, CUfunction, CUstream, CUevent, CUgraph, CUgraphExec;
+#endif
+
+#define DRIVER_CALLS(X)                                                                                              \
+    X(cuInit, (unsigned flags), (flags))                                                                             \
+    X(cuDriverGetVersion, (int *version), (version))                                                                 \
+    X(cuGetErrorName, (CUresult code, const char **name), (code, name))                                              \
+    X(cuDeviceGetCount, (int *count), (count))                                                                       \
+    X(cuDeviceGet, (CUdevice *device, int ordinal), (device, ordinal))                                               \
+    X(cuDeviceGetName, (char *name, int room, CUdevice device), (name, room, device))                                \
+    X(cuDeviceGetAttribute, (int *value, CUdevice_attribute which, CUdevice device), (value, which, device))         \
+    X(cuDeviceTotalMem_v2, (size_t *bytes, CUdevice device), (bytes, device))                                        \
+    X(cuDeviceCanAccessPeer, (int *can, CUdevice device, CUdevice peer), (can, device, peer))                        \
+    X(cuDeviceGetP2PAttribute, (int *value, CUdevice_P2PAttribute which, CUdevice device, CUdevice peer),            \
+      (value, which, device, peer))                                                                                  \
+    X(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), (context, device))                            \
+    X(cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device))                                                     \
+    X(cuCtxPushCurrent_v2, (CUcontext context), (context))                                                           \
+    X(cuCtxPopCurrent_v2, (CUcontext *context), (context))                                                           \
+    X(cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags), (peer, flags))                                        \
+    X(cuMemGetInfo_v2, (size_t *available, size_t *total), (available, total))                                       \
+    X(cuMemAlloc_v2, (CUdeviceptr *address, size_t bytes), (address, bytes))                                         \
+    X(cuMemFree_v2, (CUdeviceptr address), (address))                                                                \
+    X(cuMemHostAlloc, (void **host, size_t bytes, unsigned flags), (host, bytes, flags))                             \
+    X(cuMemFreeHost, (void *host), (host))                                                                           \
+    X(cuMemHostGetDevicePointer_v2, (CUdeviceptr *address, void *host, unsigned flags), (address, host, flags))      \
+    X(cuMemcpyHtoD_v2, (CUdeviceptr to, const void *from, size_t bytes), (to, from, bytes))                          \
+    X(cuMemcpyDtoH_v2, (void *to, CUdeviceptr from, size_t bytes), (to, from, bytes))                                \
+    X(cuMemcpyDtoDAsync_v2, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream),                       \
+      (to, from, bytes, stream))                                                                                     \
+    X(cuMemsetD8_v2, (CUdeviceptr address, unsigned char value, size_t bytes), (address, value, bytes))              \
+    X(cuModuleLoadDataEx, (CUmodule *module, const void *text, unsigned count, CUjit_option *options, void **values), \
+      (module, text, count, options, values))                                                                        \
+    X(cuModuleUnload, (CUmodule module), (module))                                                                   \
+    X(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *name), (function, module, name))      \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *blocks, CUfunction function, int threads, size_t shared),   \
+      (blocks, function, threads, shared))                                                                           \
+    X(cuLaunchCooperativeKernel,                                                                                     \
+      (CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,            \
+       unsigned shared, CUstream stream, void **parameters),                                                         \
+      (function, gx, gy, gz, bx, by, bz, shared, stream, parameters))                                                \
+    X(cuStreamCreate, (CUstream *stream, unsigned flags), (stream, flags))                                           \
+    X(cuStreamDestroy_v2, (CUstream stream), (stream))                                                               \
+    X(cuStreamSynchronize, (CUstream stream), (stream))                                                              \
+    X(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), (stream, event, flags))                   \
+    X(cuStreamBeginCapture_v2, (CUstream stream, CUstreamCaptureMode mode), (stream, mode))                          \
+    X(cuStreamEndCapture, (CUstream stream, CUgraph *graph), (stream, graph))                                        \
+    X(cuEventCreate, (CUevent *event, unsigned flags), (event, flags))                                               \
+    X(cuEventDestroy_v2, (CUevent event), (event))                                                                   \
+    X(cuEventRecordWithFlags, (CUevent event, CUstream stream, unsigned flags), (event, stream, flags))              \
+    X(cuEventQuery, (CUevent event), (event))                                                                        \
+    X(cuEventElapsedTime, (float *millis, CUevent start, CUevent end), (millis, start, end))                         \
+    X(cuGraphInstantiateWithFlags, (CUgraphExec *exec, CUgraph graph, unsigned long long flags), (exec, graph, flags)) \
+    X(cuGraphLaunch, (CUgraphExec exec, CUstream stream), (exec, stream))                                            \
+    X(cuGraphDestroy, (CUgraph graph), (graph))                                                                      \
+    X(cuGraphExecDestroy, (CUgraphExec exec), (exec))
+
+#define UNWRAP(...) __VA_ARGS__

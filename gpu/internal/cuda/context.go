@@ -1,0 +1,113 @@
+package cuda
+
+// #include "binding.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Device describes a GPU.
+type Device struct {
+	Ordinal int
+	Name    string
+	// Arch is the compute capability, such as 90.
+	Arch            int
+	Multiprocessors int
+	MostThreads     int
+	CacheBytes      int
+	MemoryBytes     int64
+	Cooperative     bool
+	handle          C.CUdevice
+}
+
+// Device describes the GPU with an ordinal.
+func (d *Driver) Device(ordinal int) (Device, error) {
+	if ordinal < 0 || ordinal >= d.Devices {
+		return Device{}, fmt.Errorf("there is no GPU %d; the driver sees %d", ordinal, d.Devices)
+	}
+	device := Device{Ordinal: ordinal}
+	if err := d.check("cuDeviceGet", C.gpuctl_cuDeviceGet(d.caller, &device.handle, C.int(ordinal))); err != nil {
+		return device, err
+	}
+	var name [256]C.char
+	var bytes C.size_t
+	errs := []error{
+		d.check("cuDeviceGetName", C.gpuctl_cuDeviceGetName(d.caller, &name[0], C.int(len(name)), device.handle)),
+		d.check("cuDeviceTotalMem", C.gpuctl_cuDeviceTotalMem_v2(d.caller, &bytes, device.handle)),
+	}
+	attribute := func(which C.CUdevice_attribute) int {
+		var value C.int
+		errs = append(errs, d.check("cuDeviceGetAttribute", C.gpuctl_cuDeviceGetAttribute(d.caller, &value, which, device.handle)))
+		return int(value)
+	}
+	const mostThreads, multiprocessors, l2Bytes, major, minor, cooperative = 1, 16, 38, 75, 76, 95
+	device.Name, device.MemoryBytes = C.GoString(&name[0]), int64(bytes)
+	device.Arch, device.Cooperative = 10*attribute(major)+attribute(minor), attribute(cooperative) != 0
+	device.Multiprocessors, device.MostThreads, device.CacheBytes = attribute(multiprocessors), attribute(mostThreads), attribute(l2Bytes)
+	return device, errors.Join(errs...)
+}
+
+// Link says what one GPU can do to another's memory.
+type Link struct{ Access, Atomics bool }
+
+// Link describes the way from a GPU to a peer.
+func (d *Driver) Link(from, to Device) (Link, error) {
+	const nativeAtomics = 3
+	var access, atomics C.int
+	err := d.check("cuDeviceCanAccessPeer", C.gpuctl_cuDeviceCanAccessPeer(d.caller, &access, from.handle, to.handle))
+	if err == nil && access != 0 {
+		err = d.check("cuDeviceGetP2PAttribute", C.gpuctl_cuDeviceGetP2PAttribute(d.caller, &atomics, nativeAtomics, from.handle, to.handle))
+	}
+	return Link{access != 0, atomics != 0}, err
+}
+
+// Context is a GPU's primary context, which the CUDA runtime and PyTorch use too.
+type Context struct {
+	Device Device
+	driver *Driver
+	caller C.struct_caller
+}
+
+// Retain opens a GPU's primary context.
+func (d *Driver) Retain(device Device) (*Context, error) {
+	c := &Context{device, d, d.caller}
+	var context C.CUcontext
+	if err := c.check("cuDevicePrimaryCtxRetain", C.gpuctl_cuDevicePrimaryCtxRetain(d.caller, &context, device.handle)); err != nil {
+		return nil, err
+	}
+	c.caller.context = context
+	return c, nil
+}
+
+// Close gives the context back. Close what it made first.
+func (c *Context) Close() error {
+	if c.caller.context == 0 {
+		return nil
+	}
+	c.caller.context = 0
+	return c.check("cuDevicePrimaryCtxRelease", C.gpuctl_cuDevicePrimaryCtxRelease_v2(c.caller, c.Device.handle))
+}
+
+// EnablePeer lets this context's kernels use a peer's memory. It works one way.
+func (c *Context) EnablePeer(peer *Context) error {
+	if result := C.gpuctl_cuCtxEnablePeerAccess(c.caller, peer.caller.context, 0); result != alreadyPeered {
+		return c.check("cuCtxEnablePeerAccess", result)
+	}
+	return nil
+}
+
+func (c *Context) check(call string, result C.CUresult) error {
+	if err := c.driver.check(call, result); err != nil {
+		return fmt.Errorf("GPU %d: %w", c.Device.Ordinal, err)
+	}
+	return nil
+}
+
+// take returns a handle and forgets it, so that a Close can be repeated.
+func take[T ~uintptr | ~uint64](handle *T) T {
+	h := *handle
+	*handle = 0
+	return h
+}

@@ -1,0 +1,135 @@
+package cuda
+
+// #include "binding.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+)
+
+// FreeBytes returns the device memory that is free.
+func (c *Context) FreeBytes() (int64, error) {
+	var free, total C.size_t
+	err := c.check("cuMemGetInfo", C.gpuctl_cuMemGetInfo_v2(c.caller, &free, &total))
+	return int64(free), err
+}
+
+// Memory is a device allocation. Its methods return when the device has done their work.
+type Memory struct {
+	context *Context
+	address C.CUdeviceptr
+	bytes   int64
+}
+
+// Alloc returns zeroed device memory.
+func (c *Context) Alloc(bytes int64) (*Memory, error) {
+	var address C.CUdeviceptr
+	if bytes > 0 {
+		if err := c.check("cuMemAlloc", C.gpuctl_cuMemAlloc_v2(c.caller, &address, C.size_t(bytes))); err != nil {
+			return nil, err
+		}
+	}
+	m := &Memory{c, address, bytes}
+	if err := m.Clear(); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	return m, nil
+}
+
+// Address returns the CUdeviceptr.
+func (m *Memory) Address() uintptr { return uintptr(m.address) }
+
+// Clear zeroes the memory.
+func (m *Memory) Clear() error {
+	if m.bytes == 0 {
+		return nil
+	}
+	return m.finish("cuMemsetD8", C.gpuctl_cuMemsetD8_v2(m.context.caller, m.address, 0, C.size_t(m.bytes)))
+}
+
+// finish waits, since a memset or a copy from pageable memory may return early,
+// and non-blocking streams would not wait for it.
+func (m *Memory) finish(call string, result C.CUresult) error {
+	if err := m.context.check(call, result); err != nil {
+		return err
+	}
+	return m.context.check("cuStreamSynchronize", C.gpuctl_cuStreamSynchronize(m.context.caller, 0))
+}
+
+func (m *Memory) holds(p []byte, offset int64) error {
+	if offset < 0 || offset+int64(len(p)) > m.bytes {
+		return fmt.Errorf("%d bytes at %d are outside a device buffer of %d", len(p), offset, m.bytes)
+	}
+	return nil
+}
+
+// WriteAt copies to the device.
+func (m *Memory) WriteAt(p []byte, offset int64) (int, error) {
+	if err := m.holds(p, offset); err != nil || len(p) == 0 {
+		return 0, err
+	}
+	result := C.gpuctl_cuMemcpyHtoD_v2(m.context.caller, m.address+C.CUdeviceptr(offset), unsafe.Pointer(&p[0]), C.size_t(len(p)))
+	if err := m.finish("cuMemcpyHtoD", result); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// ReadAt copies from the device.
+func (m *Memory) ReadAt(p []byte, offset int64) (int, error) {
+	if err := m.holds(p, offset); err != nil || len(p) == 0 {
+		return 0, err
+	}
+	result := C.gpuctl_cuMemcpyDtoH_v2(m.context.caller, unsafe.Pointer(&p[0]), m.address+C.CUdeviceptr(offset), C.size_t(len(p)))
+	if err := m.context.check("cuMemcpyDtoH", result); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// Close frees the memory.
+func (m *Memory) Close() error {
+	if m.bytes = 0; m.address == 0 {
+		return nil
+	}
+	return m.context.check("cuMemFree", C.gpuctl_cuMemFree_v2(m.context.caller, take(&m.address)))
+}
+
+// Mapped is pinned host memory that every GPU can reach while its kernels run.
+type Mapped struct {
+	context *Context
+	host    unsafe.Pointer
+	// Words is the memory, as the host sees it.
+	Words []atomic.Uint32
+}
+
+// AllocMapped returns zeroed mapped memory.
+func (c *Context) AllocMapped(words int) (*Mapped, error) {
+	const portable, deviceMap = 1, 2
+	var host unsafe.Pointer
+	if err := c.check("cuMemHostAlloc", C.gpuctl_cuMemHostAlloc(c.caller, &host, C.size_t(4*words), portable|deviceMap)); err != nil {
+		return nil, err
+	}
+	m := &Mapped{c, host, unsafe.Slice((*atomic.Uint32)(host), words)}
+	clear(m.Words)
+	return m, nil
+}
+
+// AddressIn returns the memory's address for a context's kernels.
+func (m *Mapped) AddressIn(c *Context) (uintptr, error) {
+	var address C.CUdeviceptr
+	err := c.check("cuMemHostGetDevicePointer", C.gpuctl_cuMemHostGetDevicePointer_v2(c.caller, &address, m.host, 0))
+	return uintptr(address), err
+}
+
+// Close frees the memory.
+func (m *Mapped) Close() error {
+	host := m.host
+	if m.host, m.Words = nil, nil; host == nil {
+		return nil
+	}
+	return m.context.check("cuMemFreeHost", C.gpuctl_cuMemFreeHost(m.context.caller, host))
+}
