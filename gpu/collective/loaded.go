@@ -37,7 +37,7 @@ func (l *loadedPlans) lower(plan *plans.Plan, allowFaulty bool) (*program.Progra
 	}
 	if !allowFaulty {
 		if result := verify.Program(p); result.Verdict.Faulty() {
-			return nil, fmt.Errorf("plan %s is faulty: %s", plan.Name, result.Findings[0])
+			return nil, fmt.Errorf("plan %s is faulty (%s): %s", plan.Name, result.Verdict, result.Findings[0].Message)
 		}
 	}
 	if l.programs == nil {

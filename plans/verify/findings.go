@@ -147,29 +147,3 @@ func listRanks(ranks []int) string {
 	}
 	return "ranks " + strings.Join(runs, ", ")
 }
-
-// String writes the finding as a compiler would, on several lines.
-func (f Finding) String() string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s: %s: %s", f.Severity, f.Kind, f.Message)
-	for _, site := range f.Sites {
-		switch {
-		case site.Op == "":
-			fmt.Fprintf(&text, "\n  at %s", site.Path)
-		case site.Path == "":
-			fmt.Fprintf(&text, "\n  %s: %s", site.Role, site.Op)
-		default:
-			fmt.Fprintf(&text, "\n  %s: %s at %s", site.Role, site.Op, site.Path)
-		}
-	}
-	if f.Hint != "" {
-		fmt.Fprintf(&text, "\n  hint: %s", f.Hint)
-	}
-	if len(f.Ranks) > 1 {
-		fmt.Fprintf(&text, "\n  the same on %s", listRanks(f.Ranks))
-	}
-	if f.SizeBytes > 0 {
-		fmt.Fprintf(&text, "\n  seen at size %d", f.SizeBytes)
-	}
-	return text.String()
-}

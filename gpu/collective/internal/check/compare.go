@@ -22,9 +22,12 @@ type WrongDataError struct {
 	got, want     string
 }
 
-func (e *WrongDataError) Error() string {
-	return fmt.Sprintf("wrong data: rank %d, output offset %d (chunk %d) holds %s, and should hold %s; %d elements are wrong in all, on ranks %v",
-		e.Ranks[0], e.Offset, e.Chunk, e.got, e.want, e.Elements, e.Ranks)
+func (e *WrongDataError) Error() string { return "wrong data: " + e.Summary() }
+
+// Summary describes the first wrong element, and counts them all.
+func (e *WrongDataError) Summary() string {
+	return fmt.Sprintf("the output of rank %d at byte offset %d (chunk %d) holds %s, and should hold %s; %d elements are wrong in all",
+		e.Ranks[0], e.Offset, e.Chunk, e.got, e.want, e.Elements)
 }
 
 // content is a run of expected bytes, with the places that must hold it.

@@ -1,0 +1,59 @@
+package cmd
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/source"
+	"gpuctl/cmd/internal/suggest"
+	"gpuctl/plans/algorithms"
+	"gpuctl/plans/verify"
+)
+
+type genPlanOptions struct {
+	*invocation
+	shape algorithms.Options
+}
+
+func newGenPlan(in *invocation) *cobra.Command {
+	o := &genPlanOptions{invocation: in}
+	command := &cobra.Command{
+		Use:   "gen-plan NAME",
+		Short: "Print a built-in plan as MSCCL++ JSON",
+		Long: `Print a built-in plan as JSON that MSCCL++ loads. 'gpuctl get plans' lists the names.
+Add -xN to a name, as in allreduce/direct-x16, to divide each rank's work among N blocks.`,
+		Example: `  gpuctl gen-plan allreduce/ring -g 8
+  gpuctl gen-plan allgather/hierarchical-x4 -g 16 --ranks-per-node 8 --out-of-place`,
+		Args:              needs("the name of a built-in plan, such as allreduce/ring", 1),
+		ValidArgsFunction: completePlans,
+		RunE: func(command *cobra.Command, args []string) error {
+			return source.Interruptible(command.Context(), func() error { return o.run(args[0]) })
+		},
+	}
+	addShapeFlags(command, &o.shape, 2, "ranks in all")
+	return command
+}
+
+func (o *genPlanOptions) run(name string) error {
+	algorithm, found := algorithms.Find(name)
+	if !found {
+		var names []string
+		for _, a := range algorithms.All() {
+			names = append(names, a.Name)
+		}
+		return exit.Errorf(exit.Usage, "%q is not among the built-in plans of 'gpuctl get plans'%s", name, suggest.Among(name, names))
+	}
+	plan, err := algorithm.Plan(o.shape)
+	if err != nil {
+		return exit.With(exit.Usage, err)
+	}
+	if perNode := o.shape.RanksPerNode; perNode != 0 && perNode < o.shape.Ranks && !algorithm.Hierarchical() {
+		o.say(fmt.Sprintf("notice: %s treats all ranks as one node; %s/hierarchical uses port channels between nodes", name, algorithm.Collective()))
+	}
+	for _, notice := range source.Findings(verify.UpstreamNotices(plan)) {
+		o.say(notice.String())
+	}
+	return plan.Write(o.stdout)
+}

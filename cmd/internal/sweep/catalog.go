@@ -1,0 +1,140 @@
+package sweep
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/source"
+	"gpuctl/gpu/collective"
+	"gpuctl/plans"
+	"gpuctl/plans/algorithms"
+	"gpuctl/plans/program"
+)
+
+// catalog is a registry of the candidates for one collective.
+type catalog struct {
+	plans.Registry
+	request    plans.Request
+	candidates map[*plans.Handle]*candidate
+	// filtered lists the plans that the tag selector left out.
+	filtered []plans.Exclusion
+}
+
+// HasTags reports whether tags satisfy a kubectl selector.
+func HasTags(selector labels.Selector, tags map[string]uint64) bool {
+	set := labels.Set{}
+	for name, value := range tags {
+		set[name] = strconv.FormatUint(value, 10)
+	}
+	return selector.Matches(set)
+}
+
+// tuning returns the selector's limits and the numbers of blocks that are worth trying.
+func tuning(on collective.Description, ranks int) (algorithms.Limits, []int) {
+	if on.Backend == collective.Host {
+		each := min(max(on.Workers/ranks, 1), algorithms.MaxBlocks)
+		return algorithms.Limits{OneShotBytes: 2 << 10, PacketBytes: 2 << 10, BlockBytes: 64 << 10}, slices.Compact([]int{1, min(4, each), each})
+	}
+	limits := algorithms.Limits{OneShotBytes: 128 << 10, PacketBytes: 2 << 20, BlockBytes: 8 << 10}
+	if len(on.Devices) == 1 || ranks > 64 {
+		// One GPU is filled by widening.
+		return limits, []int{1}
+	}
+	return limits, []int{1, 4, 16, 32}
+}
+
+// catalog registers the plans of the folders, and then the built-in ones. Unless all
+// are wanted, it spares those built-in plans that its selector would never take.
+func (s *Sweep) catalog(ctx context.Context, name string, all bool) (*catalog, error) {
+	on, err := s.open()
+	if err != nil {
+		return nil, err
+	}
+	shape, err := s.shape()
+	if err != nil {
+		return nil, err
+	}
+	c := &catalog{candidates: map[*plans.Handle]*candidate{}}
+	c.request = plans.Request{Collective: name, Constraint: plans.Constraint{WorldSize: shape.Ranks, RanksPerNode: shape.RanksPerNode}, OutOfPlace: shape.OutOfPlace}
+	if err := s.addFolders(ctx, c); err != nil {
+		return nil, err
+	}
+	limits, widths := tuning(on, shape.Ranks)
+	c.SetDefaultSelector(algorithms.Selector(limits))
+	severalNodes := shape.RanksPerNode != 0 && shape.RanksPerNode != shape.Ranks
+	for _, a := range algorithms.All() {
+		wanted := all || !s.Selector.Empty() || slices.Contains(algorithms.Preferred(), a.Method())
+		if a.Collective() != name || a.Hierarchical() != severalNodes || !wanted {
+			continue
+		}
+		for _, blocks := range widths {
+			if err := s.addBuiltIn(ctx, c, a.InBlocks(blocks), shape); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return c, nil
+}
+
+func (s *Sweep) addBuiltIn(ctx context.Context, c *catalog, a algorithms.Algorithm, shape algorithms.Options) error {
+	var h plans.Handle
+	var p *program.Program
+	if err := source.Interruptible(ctx, func() (err error) {
+		if h, err = a.Handle(shape); err == nil {
+			p, err = program.Lower(h.Plan)
+		}
+		return exit.With(exit.Usage, err)
+	}); err != nil {
+		return err
+	}
+	return s.add(c, h, &candidate{plan: h.Plan, program: p})
+}
+
+func (s *Sweep) addFolders(ctx context.Context, c *catalog) error {
+	for _, dir := range s.PlanDirs {
+		for _, from := range source.Folder(dir) {
+			loaded, err := s.load(ctx, from)
+			if err != nil {
+				return err
+			}
+			if loaded == nil || !strings.EqualFold(loaded.plan.Collective, c.request.Collective) {
+				continue
+			}
+			h := plans.Handle{ID: from.Name, Plan: loaded.plan, Tags: loaded.plan.Features()}
+			if len(loaded.plan.Ranks) == c.request.WorldSize {
+				// A plan's file does not say how its ranks lie on nodes.
+				h.Constraint = c.request.Constraint
+				if admitted, err := s.admit(ctx, loaded); err != nil {
+					return err
+				} else if !admitted {
+					continue
+				}
+			}
+			if err := s.add(c, h, loaded); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Sweep) add(c *catalog, h plans.Handle, loaded *candidate) error {
+	if !HasTags(s.Selector, h.Tags) {
+		c.filtered = append(c.filtered, plans.Exclusion{ID: h.ID, Cause: "its tags do not match " + s.Selector.String()})
+		return nil
+	}
+	registered, err := c.Register(h)
+	c.candidates[registered] = loaded
+	return exit.With(exit.Usage, err)
+}
+
+func (c *catalog) requestFor(size int64) plans.Request {
+	r := c.request
+	r.SizeBytes = size
+	return r
+}

@@ -1,0 +1,75 @@
+package sweep
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/profiler/report"
+)
+
+// Folder is where the winners of one tuning go.
+type Folder struct {
+	dir, prefix string
+	// earlier holds the files of an earlier tuning of the same job, which would hide the new ones.
+	earlier []string
+}
+
+// Folder checks, before the race, that its winners can be written.
+func (s *Sweep) Folder(dir, collective string, overwrite bool) (*Folder, error) {
+	shape, err := s.shape()
+	if err != nil {
+		return nil, err
+	}
+	f := &Folder{dir: dir, prefix: fmt.Sprintf("%s-%dranks-", collective, shape.Ranks)}
+	if shape.RanksPerNode != 0 && shape.RanksPerNode != shape.Ranks {
+		f.prefix += fmt.Sprintf("%dnodes-", shape.Ranks/shape.RanksPerNode)
+	}
+	f.prefix += map[bool]string{false: "inplace-", true: "outofplace-"}[shape.OutOfPlace]
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = os.MkdirAll(dir, 0o777)
+	}
+	if err != nil {
+		return nil, exit.With(exit.Usage, err)
+	}
+	for _, entry := range entries {
+		size, ours := strings.CutPrefix(entry.Name(), f.prefix)
+		if _, err := report.ParseSize(strings.TrimSuffix(size, ".json")); ours && err == nil && strings.HasSuffix(size, ".json") {
+			f.earlier = append(f.earlier, filepath.Join(dir, entry.Name()))
+		}
+	}
+	if len(f.earlier) > 0 && !overwrite {
+		return nil, exit.Errorf(exit.Usage, "%s exists from an earlier tuning; --overwrite replaces all %s*.json", f.earlier[0], f.prefix)
+	}
+	return f, nil
+}
+
+// Write stores the winners, and only then removes what is left of an earlier tuning.
+func (f *Folder) Write(tuned []Tuned) error {
+	stale := f.earlier
+	for i := range tuned {
+		var text bytes.Buffer
+		if err := tuned[i].Winner.Write(&text); err != nil {
+			return err
+		}
+		path := filepath.Join(f.dir, f.prefix+report.FormatSize(tuned[i].Races[0].SizeBytes)+".json")
+		if err := renameio.WriteFile(path, text.Bytes(), 0o666, renameio.WithTempDir(f.dir)); err != nil {
+			return err
+		}
+		tuned[i].File, stale = path, slices.DeleteFunc(stale, func(old string) bool { return old == path })
+	}
+	var errs []error
+	for _, path := range stale {
+		errs = append(errs, os.Remove(path))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,93 @@
+package sweep
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"gpuctl/profiler/report"
+)
+
+// tieMargin is the share of the time below which a lead does not count.
+const tieMargin = 0.02
+
+// beats reports whether a is ahead of b in every round, and by enough to matter.
+func beats(a, b *entry) bool {
+	return slices.Max(a.micros) < slices.Min(b.micros) && b.median() > (1+tieMargin)*a.median()
+}
+
+// winner is the fastest plan. In a tie the plan that won the size before keeps its place, so that ranges are few.
+func (h heat) winner(before *candidate) *entry {
+	for _, e := range h.entries {
+		if e.candidate == before && !beats(h.entries[0], e) {
+			return e
+		}
+	}
+	return h.entries[0]
+}
+
+// ranges joins neighbouring sizes with the same winner. Ranges meet at the geometric
+// mean of two raced sizes, and do not reach beyond the sizes that were raced.
+func ranges(heats []heat) []Tuned {
+	var tuned []Tuned
+	var before *candidate
+	for _, h := range heats {
+		if len(h.entries) == 0 {
+			before = nil
+			continue
+		}
+		slices.SortStableFunc(h.entries, func(a, b *entry) int { return cmp.Compare(a.median(), b.median()) })
+		won := h.winner(before)
+		if won.candidate != before {
+			next := newRange(won)
+			if before != nil {
+				meet(&tuned[len(tuned)-1], &next)
+			}
+			tuned, before = append(tuned, next), won.candidate
+		}
+		tuned[len(tuned)-1].add(h, won)
+	}
+	for i := range tuned {
+		t := &tuned[i]
+		plan := *t.Winner
+		// MSCCL++ keeps state by name, so each range needs its own.
+		plan.Name = fmt.Sprintf("%s@%s", plan.Name, report.FormatSize(t.Races[0].SizeBytes))
+		plan.MinSize, plan.MaxSize = max(plan.MinSize, uint64(t.MinSizeBytes)), min(plan.MaxSize, uint64(t.MaxSizeBytes))
+		t.Winner, t.MinSizeBytes, t.MaxSizeBytes = &plan, int64(plan.MinSize), int64(plan.MaxSize)
+	}
+	return tuned
+}
+
+func newRange(won *entry) Tuned {
+	r := won.row
+	return Tuned{Winner: won.plan, PlanTuning: report.PlanTuning{
+		Plan: won.name(), Collective: r.Collective, Backend: r.Backend, Ranks: r.Ranks, DType: r.DType, InPlace: r.InPlace, MinSizeBytes: r.SizeBytes,
+	}}
+}
+
+// meet moves the border between two ranges to the middle, on a size that both plans accept if there is one.
+func meet(lower, upper *Tuned) {
+	border := int64(math.Sqrt(float64(lower.MaxSizeBytes) * float64(upper.MinSizeBytes)))
+	unit := 16 * int64(lower.Ranks)
+	if border = border / unit * unit; border > lower.MaxSizeBytes && border < upper.MinSizeBytes {
+		upper.MinSizeBytes = border
+	}
+	lower.MaxSizeBytes = max(upper.MinSizeBytes-1, lower.MinSizeBytes)
+}
+
+func (t *Tuned) add(h heat, won *entry) {
+	t.MaxSizeBytes = h.size
+	for _, e := range h.entries {
+		t.Races = append(t.Races, report.RaceTime{SizeBytes: h.size, Plan: e.name(), Rounds: len(e.micros), TimeUs: report.Summarize(e.micros)})
+		if e == won {
+			continue
+		}
+		if margin := math.Round(1000*(e.median()/won.median()-1)) / 10; t.MarginPercent == nil || margin < *t.MarginPercent {
+			t.RunnerUp, t.MarginPercent = e.name(), &margin
+		}
+		if !beats(won, e) && !slices.Contains(t.TiedWith, e.name()) {
+			t.TiedWith = append(t.TiedWith, e.name())
+		}
+	}
+}

@@ -1,0 +1,120 @@
+package sweep
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/source"
+	"gpuctl/plans"
+	"gpuctl/profiler/report"
+)
+
+// Run measures each source. A plan that is faulty or fails does not stop the others.
+// The rows that were finished come back even with an error.
+func (s *Sweep) Run(ctx context.Context, sources []source.Source) (report.PlanRuns, error) {
+	var rows report.PlanRuns
+	for _, from := range sources {
+		run := s.runPlan
+		if from.Kind == source.Collective {
+			run = s.runCollective
+		}
+		if err := run(ctx, from, &rows); err != nil && !errors.Is(err, errPlanFailed) {
+			return rows, err
+		}
+	}
+	return rows, nil
+}
+
+func (s *Sweep) runPlan(ctx context.Context, from source.Source, rows *report.PlanRuns) error {
+	c, err := s.load(ctx, from)
+	if c == nil {
+		return err
+	}
+	if mismatch := s.mismatch(c.plan); mismatch != "" && from.InFolder {
+		s.observer.Notice(fmt.Sprintf("%s is left out: %s", from.Name, mismatch))
+		return nil
+	} else if mismatch != "" {
+		s.observer.Found(exit.Usage, report.Finding{Kind: "mismatch", Severity: "error", File: from.Name, Message: mismatch})
+		return nil
+	}
+	if admitted, err := s.admit(ctx, c); !admitted {
+		return err
+	}
+	sizes := s.Sizes
+	if valid := c.program.Sizes(); sizes == nil {
+		sizes = slices.DeleteFunc(DefaultSizes(), func(size int64) bool { return size < valid.Min || size > valid.Max })
+		if len(sizes) == 0 {
+			sizes = []int64{valid.Min}
+		}
+	}
+	return s.runSizes(ctx, from.Name, sizes, rows, func(int64) (*candidate, error) { return c, nil })
+}
+
+func (s *Sweep) mismatch(plan *plans.Plan) string {
+	switch {
+	case s.Shape.Ranks != 0 && s.Shape.Ranks != len(plan.Ranks):
+		return fmt.Sprintf("the plan has %d ranks, and --ranks asks for %d", len(plan.Ranks), s.Shape.Ranks)
+	case s.Shape.OutOfPlace && plan.InPlace:
+		return "the plan is in place, and --out-of-place asks otherwise"
+	}
+	return ""
+}
+
+func (s *Sweep) runCollective(ctx context.Context, from source.Source, rows *report.PlanRuns) error {
+	c, err := s.catalog(ctx, from.Name, false)
+	if err != nil {
+		return err
+	}
+	return s.runSizes(ctx, from.Name, s.sizesOrDefault(), rows, func(size int64) (*candidate, error) {
+		h, err := c.Select(c.requestFor(size))
+		if none, ok := errors.AsType[*plans.NoPlanError](err); ok {
+			none.Excluded = append(none.Excluded, c.filtered...)
+		}
+		return c.candidates[h], err
+	})
+}
+
+func (s *Sweep) sizesOrDefault() []int64 {
+	if s.Sizes == nil {
+		return DefaultSizes()
+	}
+	return s.Sizes
+}
+
+func (s *Sweep) runSizes(ctx context.Context, name string, sizes []int64, rows *report.PlanRuns, pick func(int64) (*candidate, error)) error {
+	for i, dtype := range s.DTypes {
+		for j, size := range sizes {
+			s.observer.Progress(fmt.Sprintf("%s %s %s", name, dtype, report.FormatSize(size)), i*len(sizes)+j, len(s.DTypes)*len(sizes))
+			c, err := pick(size)
+			if none, ok := errors.AsType[*plans.NoPlanError](err); ok {
+				s.observer.Found(exit.Passed, noPlanFinding(none))
+				*rows = append(*rows, report.PlanRun{
+					Collective: name, Backend: string(s.executor.Describe().Backend), Ranks: none.Request.WorldSize, DType: string(dtype),
+					InPlace: none.Request.InPlace(), SizeBytes: size, Skipped: "no plan fits",
+				})
+				continue
+			}
+			row, err := s.measure(ctx, c, size, dtype)
+			if row != nil {
+				*rows = append(*rows, *row)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func noPlanFinding(none *plans.NoPlanError) report.Finding {
+	message, _, _ := strings.Cut(none.Error(), "\n")
+	f := report.Finding{Kind: "no-plan", Severity: "warning", Message: message}
+	for _, x := range none.Excluded {
+		f.Sites = append(f.Sites, report.Site{Role: x.ID, Op: x.Cause})
+	}
+	return f
+}

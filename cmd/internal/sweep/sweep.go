@@ -1,0 +1,162 @@
+// Package sweep measures plans over sizes and types, for run-plan and tune-plans.
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu/collective"
+	"gpuctl/gpu/tensor"
+	"gpuctl/plans/algorithms"
+	"gpuctl/plans/program"
+	"gpuctl/profiler/report"
+)
+
+// Options say what to measure.
+type Options struct {
+	Executor collective.Options
+	// Shape's Ranks may be 0, for one rank on each GPU and at least 2.
+	Shape algorithms.Options
+	// Sizes may be nil, for DefaultSizes.
+	Sizes           []int64
+	DTypes          []tensor.DType
+	Packet          collective.Packet
+	Warmup, Samples int
+	AllowFaulty     bool
+	SaveDir         string
+	// PlanDirs and Selector give the candidates for a collective.
+	PlanDirs []string
+	Selector labels.Selector
+}
+
+// DefaultSizes returns 1 KiB to 64 MiB in steps of four times.
+func DefaultSizes() (sizes []int64) {
+	for size := int64(1 << 10); size <= 64<<20; size *= 4 {
+		sizes = append(sizes, size)
+	}
+	return sizes
+}
+
+// Observer hears of a sweep as it goes.
+type Observer interface {
+	// Notice is for the user alone.
+	Notice(text string)
+	// Found is for the report too. The code is what it means for the command.
+	Found(code exit.Code, finding report.Finding)
+	Progress(what string, done, total int)
+	Opened(collective.Description)
+}
+
+// Sweep opens its back end when it first needs one.
+type Sweep struct {
+	Options
+	observer Observer
+	executor *collective.Executor
+}
+
+// New starts a sweep.
+func New(options Options, observer Observer) *Sweep {
+	return &Sweep{Options: options, observer: observer}
+}
+
+// Close frees the back end.
+func (s *Sweep) Close() error {
+	if s.executor == nil {
+		return nil
+	}
+	return s.executor.Close()
+}
+
+func (s *Sweep) open() (collective.Description, error) {
+	if s.executor == nil {
+		executor, err := collective.Open(s.Executor)
+		if err != nil {
+			return collective.Description{}, err
+		}
+		s.executor = executor
+		s.observer.Opened(executor.Describe())
+	}
+	return s.executor.Describe(), nil
+}
+
+func (s *Sweep) shape() (algorithms.Options, error) {
+	shape := s.Shape
+	if shape.Ranks != 0 {
+		return shape, nil
+	}
+	on, err := s.open()
+	shape.Ranks = max(len(on.Devices), 2)
+	return shape, err
+}
+
+// errPlanFailed says that a plan hung or gave wrong data, and that the observer knows.
+var errPlanFailed = errors.New("the plan failed")
+
+// measure returns a row, unless the call hung or the machine failed.
+func (s *Sweep) measure(ctx context.Context, c *candidate, size int64, dtype tensor.DType) (*report.PlanRun, error) {
+	on, err := s.open()
+	if err != nil {
+		return nil, err
+	}
+	p := c.program
+	m, err := s.executor.Measure(ctx, collective.Case{
+		Program: p, SizeBytes: size, DType: dtype, Packet: s.Packet, Warmup: s.Warmup, Samples: s.Samples, SaveDir: s.SaveDir,
+	})
+	row := &report.PlanRun{
+		Plan: p.Name, File: c.file, Collective: string(p.Collective), Backend: string(on.Backend), Ranks: len(p.Ranks),
+		DType: string(dtype), RedOp: p.Reduce.String(), InPlace: p.InPlace, SizeBytes: size,
+	}
+	if skipped, ok := errors.AsType[*program.SizeError](err); ok {
+		row.Skipped, row.NearestSizeBytes = skipped.Error(), skipped.Nearest
+		return row, nil
+	}
+	row.SizeBytes, row.Workers, row.Emulated, row.SharedDevice, row.CacheResident = m.SizeBytes, m.Workers, m.Emulated, m.SharedDevice, m.CacheResident
+	row.Copies, row.CallsPerSample = aboveOne(m.Copies), aboveOne(m.CallsPerSample)
+	if p.PacketScratch {
+		row.Packet = string(s.Packet)
+	}
+	finding := report.Finding{Severity: "error", File: c.name(), SizeBytes: m.SizeBytes}
+	if wrong, ok := errors.AsType[*collective.WrongDataError](err); ok {
+		finding.Kind, finding.Message, finding.Ranks = "wrong-data", fmt.Sprintf("in %s, %s", dtype, wrong.Summary()), wrong.Ranks
+		s.observer.Found(exit.WrongData, finding)
+		row.Wrong = &wrong.Elements
+		return row, errPlanFailed
+	}
+	if hang, ok := errors.AsType[*collective.HangError](err); ok {
+		s.observer.Found(exit.Hang, hangFinding(finding, hang))
+		return nil, errPlanFailed
+	}
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("%s: %w", c.name(), err))
+	}
+	if row.SetTimes(m.Micros); m.Checked {
+		row.Wrong = new(int64)
+	}
+	return row, nil
+}
+
+func aboveOne(n int) int {
+	if n > 1 {
+		return n
+	}
+	return 0
+}
+
+func hangFinding(f report.Finding, hang *collective.HangError) report.Finding {
+	f.Kind, f.Message = "hang", fmt.Sprintf("a call did not end within %v", hang.Timeout)
+	for _, stuck := range hang.Stuck {
+		site := report.Site{Role: "stuck", Op: stuck.Op, Path: stuck.Path, Awaits: stuck.Awaits}
+		if stuck.Awaits == "" {
+			site.Role, f.Hint = "busy", "some blocks were still working; a longer --timeout may let them end"
+		}
+		if f.Sites = append(f.Sites, site); len(f.Ranks) == 0 || f.Ranks[len(f.Ranks)-1] != stuck.Rank {
+			f.Ranks = append(f.Ranks, stuck.Rank)
+		}
+	}
+	return f
+}

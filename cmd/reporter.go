@@ -1,0 +1,119 @@
+package cmd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu/collective"
+	"gpuctl/profiler/report"
+)
+
+// errAlreadyShown carries the exit code of findings that the user has seen.
+var errAlreadyShown = errors.New("see the findings")
+
+// reporter gathers a command's findings, and prints and saves its report.
+type reporter struct {
+	*invocation
+	output, path string
+
+	format      report.Format
+	file        *report.File
+	environment report.Environment
+	findings    []report.Finding
+	code        exit.Code
+	bar         *progressbar.ProgressBar
+}
+
+func (r *reporter) addFlags(command *cobra.Command, in *invocation) {
+	r.invocation = in
+	command.Flags().StringVarP(&r.output, "output", "o", "table", "`format`: "+report.FormatNames)
+	command.Flags().StringVar(&r.path, "report", "", "also save the report to a `file`: .yaml, .json, .csv, .md or .html")
+	completeWith(command, "output", "table", "wide", "yaml", "json", "csv", "markdown", "jsonpath=")
+}
+
+func (r *reporter) complete() (err error) {
+	if slices.Contains([]string{"sum", "prod", "min", "max", "avg"}, r.output) {
+		return exit.Errorf(exit.Usage, "-o is the output format here, unlike in nccl-tests; a plan sets its own operator, in reduce_op")
+	}
+	if r.format, err = report.ParseFormat(r.output); err == nil && r.path != "" {
+		r.file, err = report.NewFile(r.path)
+	}
+	r.environment = report.Here(version(), append([]string{"gpuctl"}, r.args...))
+	return exit.With(exit.Usage, err)
+}
+
+// Notice tells the user something that is not part of the report.
+func (r *reporter) Notice(text string) {
+	r.clearProgress()
+	r.say(report.Printable(text))
+}
+
+// Found shows a finding at once, and keeps it for the report.
+func (r *reporter) Found(code exit.Code, finding report.Finding) {
+	r.clearProgress()
+	r.say(finding.String())
+	r.findings, r.code = append(r.findings, finding), exit.Graver(r.code, code)
+}
+
+// Progress draws a bar on a terminal. It redraws only when called, so never during a timed call.
+func (r *reporter) Progress(what string, done, total int) {
+	file, isFile := r.stderr.(*os.File)
+	if !isFile || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
+		return
+	}
+	if r.bar == nil || r.bar.GetMax() != total {
+		r.bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(file), progressbar.OptionSetWidth(20),
+			progressbar.OptionShowCount(), progressbar.OptionSetPredictTime(false), progressbar.OptionUseANSICodes(true), progressbar.OptionShowDescriptionAtLineEnd())
+	}
+	name := []rune(report.Printable(what))
+	r.bar.Describe(string(name[max(len(name)-38, 0):]))
+	// A bar that cannot be drawn is no reason to stop.
+	_ = r.bar.Set(done)
+}
+
+func (r *reporter) clearProgress() {
+	if r.bar != nil {
+		_ = r.bar.Clear()
+	}
+}
+
+// Opened records the back end, and says which one auto took.
+func (r *reporter) Opened(on collective.Description) {
+	r.environment.CPU.Kernels, r.environment.Driver = on.Kernels, on.Driver
+	for _, d := range on.Devices {
+		r.environment.Devices = append(r.environment.Devices, report.Device(d))
+	}
+	if on.Backend == collective.CUDA {
+		r.Notice(fmt.Sprintf("running on CUDA %s: %d x %s", on.Driver, len(on.Devices), on.Devices[0].Name))
+	} else if on.WhyHost != "" {
+		r.Notice(fmt.Sprintf("running on the host CPU (%d threads, %s), since %s", on.Workers, on.Kernels, on.WhyHost))
+	}
+}
+
+// finish prints and saves the report, also after a failure, and returns the command's error.
+func (r *reporter) finish(results report.Results, failure error) error {
+	r.clearProgress()
+	if failure != nil {
+		r.findings = append(r.findings, report.Finding{Kind: "failure", Severity: "error", Message: failure.Error()})
+	}
+	whole := report.New(r.environment, results, r.findings)
+	var err error
+	// The file comes first, since a closed pipe ends the process.
+	if r.file != nil {
+		err = r.file.Save(whole)
+	}
+	err = errors.Join(err, r.format(whole, r.stdout))
+	code := exit.Graver(exit.Graver(r.code, exit.Of(failure)), exit.Of(err))
+	if code == exit.Passed {
+		return nil
+	}
+	return exit.With(code, cmp.Or(errors.Join(failure, err), errAlreadyShown))
+}

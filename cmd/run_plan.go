@@ -1,0 +1,78 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/source"
+	"gpuctl/cmd/internal/sweep"
+	"gpuctl/profiler/report"
+)
+
+type runPlanOptions struct {
+	reporter reporter
+	sweep    sweepFlags
+	sources  []source.Source
+}
+
+func newRunPlan(in *invocation) *cobra.Command {
+	o := &runPlanOptions{}
+	command := &cobra.Command{
+		Use:   "run-plan PLAN...",
+		Short: "Check and time collective plans",
+		Long: `Verify each plan, check its output bit for bit, and time it at each size.
+
+` + planHelp + `
+For a collective, a plan is picked for each size.
+
+Sizes and bandwidths mean what they do in nccl-tests. A size is rounded down to one
+that the plan accepts, and the row shows the size that ran.`,
+		Example: `  gpuctl run-plan allreduce -b 1K -e 1M -f 4
+  gpuctl run-plan allgather/ring -g 4 -d bfloat16 --sizes 64K -o yaml
+  gpuctl run-plan configs/allreduce.json --sizes 4K --report run.html`,
+		Args:              needs("a plan or a collective, such as allreduce", 0),
+		ValidArgsFunction: completePlans,
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := o.reporter.complete(); err != nil {
+				return err
+			}
+			if err := o.complete(command, args); err != nil {
+				return err
+			}
+			return o.run(command.Context())
+		},
+	}
+	o.sweep.addFlags(command, "; or several, or all")
+	command.Flags().StringVar(&o.sweep.SaveDir, "save", "", "write each rank's input and output to a `folder`, as .npy files")
+	o.reporter.addFlags(command, in)
+	return command
+}
+
+func (o *runPlanOptions) complete(command *cobra.Command, args []string) error {
+	if err := o.sweep.complete(command); err != nil {
+		return err
+	}
+	o.sources = source.Resolve(args, o.reporter.stdin)
+	selects := slices.ContainsFunc(o.sources, func(s source.Source) bool { return s.Kind == source.Collective })
+	switch given := command.Flags().Changed; {
+	case o.sweep.SaveDir != "" && len(o.sources)*len(o.sweep.Sizes)*len(o.sweep.DTypes) != 1:
+		return exit.Errorf(exit.Usage, "--save needs one plan, one size and one type")
+	case !selects && (given("plans") || given("selector")):
+		return exit.Errorf(exit.Usage, "--plans and --selector choose plans for a collective, such as allreduce, and none is named")
+	}
+	return nil
+}
+
+func (o *runPlanOptions) run(ctx context.Context) error {
+	s := sweep.New(o.sweep.Options, &o.reporter)
+	rows, err := s.Run(ctx, o.sources)
+	measured := slices.ContainsFunc(rows, func(r report.PlanRun) bool { return r.TimeUs != nil })
+	if err = errors.Join(err, s.Close()); err == nil && !measured && o.reporter.code == exit.Passed {
+		err = exit.Errorf(exit.Usage, "nothing was measured")
+	}
+	return o.reporter.finish(rows, err)
+}

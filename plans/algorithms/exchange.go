@@ -1,0 +1,50 @@
+package algorithms
+
+import "gpuctl/plans/builder"
+
+func allToAllPackets(j *job) {
+	j.Packets = true
+	j.each(j.Ranks, j.Ranks, j.Ranks-1, func(r rank) {
+		r.Together(func() {
+			r.scatterPackets(r.input)
+			r.keep(r.output(r.id), r.input(r.id))
+		})
+		r.Unpack(r.emptyInboxes()...)
+	})
+}
+
+// allToAll goes through scratch in place, since a part is both sent and overwritten.
+func allToAll(j *job) {
+	landing, scratch := builder.Output, 0
+	if j.InPlace {
+		landing, scratch = inbox, j.Ranks-1
+	}
+	j.each(j.Ranks, j.Ranks, scratch, func(r rank) {
+		r.Signal(r.peers()...)
+		r.keep(r.output(r.id), r.input(r.id))
+		r.Wait(r.peers()...)
+		r.Send(forAll(r.peers(), func(peer int) transfer { return transfer{To: landing(peer, r.id), From: r.input(peer)} })...)
+		r.Wait(r.peers()...)
+		if j.InPlace {
+			r.Copy(r.emptyInboxes()...)
+		}
+	})
+}
+
+// sendRecv shifts every input one place around the ring, as nccl-tests does.
+func sendRecv(j *job) {
+	landing, scratch := builder.Output, 0
+	if j.InPlace {
+		landing, scratch = builder.Scratch, 1
+	}
+	j.each(1, 1, scratch, func(r rank) {
+		previous, next := r.after(-1), r.after(1)
+		r.Signal(previous)
+		r.Wait(next)
+		r.Send(transfer{To: landing(next, 0), From: r.input(0)})
+		r.Wait(previous)
+		if j.InPlace {
+			r.Copy(transfer{To: r.output(0), From: r.scratch(0)})
+		}
+	})
+}

@@ -1,0 +1,69 @@
+package algorithms
+
+import "gpuctl/plans/builder"
+
+func reduceScatterPackets(j *job) {
+	j.Packets = true
+	j.each(j.Ranks, 1, j.Ranks-1, func(r rank) {
+		r.scatterPackets(r.input)
+		r.ReducePackets([]chunks{r.output(0)}, r.withInboxes(r.input(r.id)))
+	})
+}
+
+func reduceScatterDirect(j *job) {
+	j.each(j.Ranks, 1, 0, func(r rank) {
+		r.Meet(r.peers()...)
+		r.Reduce([]chunks{r.output(0)}, across(r.input(r.id), r.peers()))
+		r.Meet(r.peers()...)
+	})
+}
+
+func reduceScatterRing(j *job) {
+	n := j.Ranks
+	j.each(n, 1, n-2, func(r rank) {
+		previous, next := r.after(-1), r.after(1)
+		for step := range n - 1 {
+			part := r.after(-step - 2)
+			partial, to := builder.Scratch(previous, step-1), r.scratch(step)
+			if step == 0 {
+				partial = builder.Input(previous, part)
+			}
+			if step == n-2 {
+				to = r.output(0)
+			}
+			r.Signal(next)
+			r.Wait(previous)
+			r.Reduce([]chunks{to}, []chunks{r.input(part), partial})
+		}
+		r.Signal(previous)
+		r.Wait(next)
+	})
+}
+
+func reduceScatterHierarchical(j *job) {
+	nodes := j.Ranks / j.RanksPerNode
+	j.each(j.Ranks, 1, 2*nodes-1, func(r rank) {
+		nodeSum := func(part int) chunks { return r.scratch(nodes - 1 + part/j.RanksPerNode) }
+		// Meeting the twins keeps their inboxes safe from the next run.
+		r.Meet(append(r.neighbours(), r.twins()...)...)
+		r.Together(func() {
+			for _, part := range append(r.twins(), r.id) {
+				r.Reduce([]chunks{nodeSum(part)}, across(r.input(part), r.neighbours()))
+			}
+		})
+		r.Signal(r.neighbours()...)
+		r.sumBetweenNodes(r.output(0), nodeSum)
+		r.Wait(r.neighbours()...)
+	})
+}
+
+// sumBetweenNodes sends each twin the node's sum of its part, and adds up what the
+// twins send. It uses the first scratch chunks, one for each twin.
+func (r rank) sumBetweenNodes(to chunks, nodeSum func(part int) chunks) {
+	twinInbox := func(owner, sender int) chunks {
+		return builder.Scratch(owner, slot(owner/r.RanksPerNode, sender/r.RanksPerNode))
+	}
+	r.Send(forAll(r.twins(), func(twin int) transfer { return transfer{To: twinInbox(twin, r.id), From: nodeSum(twin)} })...)
+	r.Wait(r.twins()...)
+	r.Reduce([]chunks{to}, withAll(nodeSum(r.id), r.twins(), func(twin int) chunks { return twinInbox(r.id, twin) }))
+}

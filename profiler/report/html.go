@@ -1,0 +1,53 @@
+package report
+
+import (
+	_ "embed" // for the page
+	"fmt"
+	"html/template"
+	"io"
+	"strings"
+)
+
+//go:embed page.html
+var pageTemplate string
+
+// page is one offline file, with no script.
+type page struct {
+	*Report
+	Tables      []table
+	AllFindings []Finding
+	Pictures    []*picture
+	Facts       [][2]string
+}
+
+// pictured results add drawings to their page.
+type pictured interface{ pictures() []*picture }
+
+func (r *Report) writeHTML(w io.Writer) error {
+	t := r.Results.table(true)
+	p := page{Report: r, Tables: append([]table{t}, t.More...), AllFindings: append(t.Findings, r.Findings...), Facts: r.Environment.facts()}
+	if results, ok := r.Results.(pictured); ok {
+		p.Pictures = results.pictures()
+	}
+	parsed, err := template.New("page").Funcs(template.FuncMap{
+		"printable": Printable, "ranges": ranges, "plusOne": func(i int) int { return i + 1 },
+	}).Parse(pageTemplate)
+	if err != nil {
+		return err
+	}
+	return parsed.Execute(w, p)
+}
+
+func (e Environment) facts() [][2]string {
+	facts := [][2]string{
+		{"Command", strings.Join(e.Command, " ")},
+		{"Version", e.Version},
+		{"Time", e.Time.Format("2006-01-02 15:04:05 MST")},
+		{"Host", fmt.Sprintf("%s (%s)", e.Host, e.OS)},
+		{"CPU", strings.TrimSpace(fmt.Sprintf("%d × %s %s", e.CPU.Count, e.CPU.Model, e.CPU.Kernels))},
+	}
+	for _, d := range e.Devices {
+		facts = append(facts, [2]string{fmt.Sprint("GPU ", d.Ordinal), fmt.Sprintf("%s, %s, CUDA %s", d.Name, d.Arch, e.Driver)})
+	}
+	return facts
+}

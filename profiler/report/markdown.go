@@ -1,0 +1,59 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strings"
+)
+
+func (r *Report) writeMarkdown(w io.Writer) error {
+	var text strings.Builder
+	t := r.Results.table(false)
+	for _, part := range append([]table{t}, t.More...) {
+		if len(part.Rows) > 0 {
+			part.markdown(&text)
+		}
+	}
+	for _, f := range append(t.Findings, r.Findings...) {
+		for i, line := range strings.Split(f.String(), "\n") {
+			fmt.Fprintf(&text, "%s- %s\n", strings.Repeat("  ", min(i, 1)), escapeMarkdown(strings.TrimSpace(line)))
+		}
+	}
+	_, err := io.WriteString(w, strings.TrimSuffix(text.String(), "\n\n")+"\n")
+	return err
+}
+
+func (t table) markdown(text *strings.Builder) {
+	if t.Title != "" {
+		fmt.Fprintf(text, "**%s**\n\n", t.Title)
+	}
+	names, rules := make([]string, len(t.Columns)), make([]string, len(t.Columns))
+	for i, c := range t.Columns {
+		if names[i], rules[i] = c.Name, "---"; c.Numeric {
+			rules[i] = "--:"
+		}
+	}
+	fmt.Fprintf(text, "| %s |\n| %s |\n", strings.Join(names, " | "), strings.Join(rules, " | "))
+	for _, row := range t.Rows {
+		for _, cell := range row {
+			text.WriteString("| " + escapeMarkdown(cell) + " ")
+		}
+		text.WriteString("|\n")
+	}
+	text.WriteString("\n")
+}
+
+// escapeMarkdown keeps text from becoming markup, a link or a mention.
+func escapeMarkdown(text string) string {
+	var out strings.Builder
+	for i, r := range text {
+		startsLink := r == ':' && strings.HasPrefix(text[i:], "://") || r == '.' && strings.HasSuffix(text[:i], "www")
+		if strings.ContainsRune("\\`*_[]<>|&~#!$", r) || startsLink {
+			out.WriteByte('\\')
+		}
+		if out.WriteRune(r); r == '@' {
+			out.WriteString("&#8203;")
+		}
+	}
+	return out.String()
+}
