@@ -132,17 +132,25 @@ func (m mover) gather(batch []load, first int) {
 	}
 }
 
+// load clears its registers first. ptxas would otherwise keep their old values
+// alive through every handler, in case the load is skipped, and spill.
+func (m mover) load(l load, opcode, name string, first, count, bits int) {
+	for i := range count {
+		m.write("mov.b%d %%%s%d, 0;", bits, name, first+i)
+	}
+	m.locate(l, l.source)
+	suffix, registers := vector(name, first, count, bits)
+	m.write("@%%live%d %s.global.%s %s, [%%address];", l.unrolled, opcode, suffix, registers)
+}
+
 // fetch issues the loads that need no poll.
 func (m mover) fetch(batch []load) {
 	for i, l := range batch {
 		switch m.src[l.source] {
 		case 'r':
-			m.locate(l, l.source)
-			m.write("@%%live%d ld.relaxed.SCOPE.global.v2.b64 {%%packet%d, %%packet%d}, [%%address];", l.unrolled, 2*i, 2*i+1)
+			m.load(l, "ld.relaxed.SCOPE", "packet", 2*i, 2, 64)
 		case 'd', 'w':
-			m.locate(l, l.source)
-			suffix, registers := vector("in", 4*i, m.lanes, 32)
-			m.write("@%%live%d ld.global.%s %s, [%%address];", l.unrolled, suffix, registers)
+			m.load(l, "ld", "in", 4*i, m.lanes, 32)
 		}
 	}
 }
@@ -156,9 +164,7 @@ func (m mover) poll(batch []load, label string) {
 	m.write("poll%s:", label)
 	for i, l := range batch {
 		if m.src[l.source] == 'p' {
-			m.locate(l, l.source)
-			suffix, registers := vector("packet", 2*i, m.lanes, 64)
-			m.write("@%%live%d ld.relaxed.SCOPE.global.%s %s, [%%address];", l.unrolled, suffix, registers)
+			m.load(l, "ld.relaxed.SCOPE", "packet", 2*i, m.lanes, 64)
 		}
 	}
 	m.write("mov.u32 %%which, -1;")

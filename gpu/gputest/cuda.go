@@ -1,0 +1,136 @@
+package gputest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"testing"
+
+	"gpuctl/gpu/gputest/internal/sim"
+)
+
+// CUDAOptions describe simulated GPUs. The zero value is one small sm_90 GPU.
+type CUDAOptions struct {
+	Devices int
+	// A GPU runs so many Blocks at once, of at most so many Threads. Checking costs the square of all threads.
+	Blocks, Threads int
+	Arch            int
+	MemoryBytes     uint64
+	NoPeerAccess    bool
+	NoPeerAtomics   bool
+	// Results makes the named functions fail with a code.
+	Results map[string]int
+	// Rewrite changes PTX before it is loaded, to plant a fault.
+	Rewrite func(ptx string) string `json:"-"`
+	Seed    uint64
+}
+
+// CUDA is a strict stand-in for libcuda. It executes PTX, and does enqueued work as late as it may.
+// Its events count a nanosecond for each instruction, which is no measurement.
+type CUDA struct {
+	// Path is the library to load.
+	Path    string
+	options CUDAOptions
+
+	mu      sync.Mutex
+	machine *sim.Machine
+	random  *rand.Rand
+	devices []*device
+	// current holds each OS thread's stack of contexts.
+	current    map[int][]*device
+	objects    map[uint64]object
+	lastHandle uint64
+	streams    []*stream
+	// host is what the calling process knows to have happened.
+	host   sim.Order
+	nanos  int
+	faults []error
+	// crashed makes every later wait fail, as a fault in a kernel does.
+	crashed bool
+}
+
+// NewCUDA starts a stand-in. The test fails if the stand-in sees a fault that is not taken, or a leak.
+func NewCUDA(t testing.TB, options CUDAOptions) *CUDA {
+	t.Helper()
+	c, err := StartCUDA(CUDALibrary(t), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := c.Close(); err != nil {
+			t.Error("the stand-in driver:", err)
+		}
+	})
+	return c
+}
+
+var compiledCUDA struct {
+	sync.Once
+	library []byte
+	err     error
+}
+
+// CUDALibrary returns the path of a new copy of the stand-in's C half. Each copy serves one StartCUDA in a process.
+func CUDALibrary(t testing.TB) string {
+	t.Helper()
+	headers, path := CUDAHeaders(t), filepath.Join(t.TempDir(), "libcuda.so.1")
+	compiledCUDA.Do(func() { compiledCUDA.library, compiledCUDA.err = compileCUDA(headers, path) })
+	if err := cmp.Or(compiledCUDA.err, os.WriteFile(path, compiledCUDA.library, 0o755)); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func compileCUDA(headers, path string) ([]byte, error) {
+	_, source, _, _ := runtime.Caller(0)
+	compile := exec.Command("cc", "-shared", "-fPIC", "-Wall", "-Werror", "-isystem", headers, "-I../internal/cuda", "-o", path, "testdata/libcuda.c")
+	compile.Dir = filepath.Dir(source)
+	if output, err := compile.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("compiling the stand-in: %w\n%s", err, output)
+	}
+	return os.ReadFile(path)
+}
+
+// StartCUDA is NewCUDA for a process that is not a test.
+func StartCUDA(library string, o CUDAOptions) (*CUDA, error) {
+	o.Blocks, o.Threads, o.Arch, o.MemoryBytes = cmp.Or(o.Blocks, 32), cmp.Or(o.Threads, 4), cmp.Or(o.Arch, 90), cmp.Or(o.MemoryBytes, 64<<20)
+	c := &CUDA{
+		Path: library, options: o, machine: sim.NewMachine(), random: rand.New(rand.NewPCG(o.Seed, 0)),
+		current: map[int][]*device{}, objects: map[uint64]object{},
+	}
+	for ordinal := range cmp.Or(o.Devices, 1) {
+		d := &device{ordinal: ordinal}
+		d.defaultStream = c.newStream(d)
+		c.devices = append(c.devices, d)
+	}
+	return c, attach(library, c)
+}
+
+// TakeFaults returns the races, stray accesses and misuse seen so far, and forgets them.
+func (c *CUDA) TakeFaults() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := errors.Join(c.faults...)
+	c.faults = nil
+	return err
+}
+
+// Close returns the faults that were not taken, and names what was not freed.
+func (c *CUDA) Close() error {
+	errs := []error{c.TakeFaults()}
+	for _, o := range c.objects {
+		errs = append(errs, fmt.Errorf("a %T was not freed", o.value))
+	}
+	for _, d := range c.devices {
+		if d.retained > 0 {
+			errs = append(errs, fmt.Errorf("the context of GPU %d was not released", d.ordinal))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,172 @@
+package sim
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// accessKind is what an instruction's qualifiers say.
+type accessKind struct {
+	space string
+	scope scope
+	// ordering is acquire for a load, and release for a store or an addition.
+	ordering bool
+	// An access has lanes elements of width bytes.
+	lanes, width uint64
+}
+
+func (p *parser) accessKind(opcode string, qualifiers []string) accessKind {
+	a := accessKind{lanes: 1}
+	ordering := map[string]string{"ld": "acquire", "fence": "acq_rel", "st": "release", "atom": "release", "red": "release"}[opcode]
+	for _, q := range qualifiers {
+		switch q {
+		case "param", "global", "shared":
+			a.space = q
+		case "gpu":
+			a.scope = deviceScope
+		case "sys":
+			a.scope = systemScope
+		case ordering:
+			a.ordering = true
+		case "v2", "v4":
+			a.lanes = p.number(q[1:])
+		case "u32", "b32", "u64", "b64":
+			a.width = p.number(q[1:]) / 8
+		case "relaxed", "add":
+		default:
+			p.fail("unknown qualifier %s", q)
+		}
+	}
+	return a
+}
+
+type address struct {
+	base   slot
+	offset uint64
+}
+
+func (p *parser) address(operand string) address {
+	base, offset, found := strings.Cut(strings.Trim(operand, "[]"), "+")
+	if !found {
+		offset = "0"
+	}
+	return address{p.slot(base), p.number(offset)}
+}
+
+func (p *parser) memoryInstruction(name string, operands []string) func(*thread) {
+	parts := strings.Split(name, ".")
+	opcode, a := parts[0], p.accessKind(parts[0], parts[1:])
+	if opcode == "red" {
+		opcode, operands = "atom", append([]string{""}, operands...)
+		p.declare("", 0)
+	}
+	switch count := len(operands); {
+	case opcode == "fence":
+		return func(t *thread) { t.fence(a.scope) }
+	case opcode == "ld" && count == 2 && a.space == "param":
+		to, index := p.slot(operands[0]), slices.Index(p.Parameters, strings.Trim(operands[1], "[]"))
+		if index < 0 {
+			return nil
+		}
+		return func(t *thread) { t.r[to] = t.block.launch.Parameters[index] }
+	case opcode == "ld" && count == 2:
+		to, at := p.lanes(operands[0], a), p.address(operands[1])
+		return func(t *thread) { t.load(a, at, to) }
+	case opcode == "st" && count == 2:
+		at, from := p.address(operands[0]), p.lanes(operands[1], a)
+		return func(t *thread) { t.store(a, at, from) }
+	case opcode == "atom" && count == 3 && a.width == 8 && slices.Contains(parts, "add"):
+		old, at, addend := p.slot(operands[0]), p.address(operands[1]), p.slot(operands[2])
+		return func(t *thread) { t.r[old] = t.add(a, at, t.r[addend]) }
+	}
+	return nil
+}
+
+func (p *parser) lanes(operand string, a accessKind) []slot {
+	slots := p.vector(operand)
+	if uint64(len(slots)) != a.lanes || a.width == 0 {
+		p.fail("the operand does not fit the type")
+	}
+	return slots
+}
+
+// reach returns the bytes of an access and their words. After a fault it returns nil.
+func (t *thread) reach(a accessKind, at address, write, atomic bool) ([]byte, []word) {
+	l := t.block.launch
+	memory, offset, bytes, err := t.block.shared, t.r[at.base]+at.offset, a.lanes*a.width, error(nil)
+	if a.space == "global" {
+		memory, offset, err = l.machine.find(offset)
+	}
+	if err == nil && memory.Device != t.device {
+		err = l.machine.checkLink(t.device, memory.Device, atomic)
+	}
+	if err == nil && offset%bytes != 0 {
+		err = fmt.Errorf("offset %d is misaligned", offset)
+	}
+	var data []byte
+	if err == nil {
+		data, err = memory.touch(t.agent, offset, bytes, access{scope: a.scope, write: write, by: &l.Kernel.code[t.next-1]})
+	}
+	if err != nil {
+		t.fail("%w", err)
+		return nil, nil
+	}
+	// Another thread may need to run before this one's next poll can succeed.
+	t.yield = t.yield || a.scope != weak
+	return data, memory.words[offset/4 : (offset+bytes)/4]
+}
+
+func (m *Machine) checkLink(from, to int, atomic bool) error {
+	switch link := m.Links[[2]int{from, to}]; {
+	case to != Host && !link.Access:
+		return fmt.Errorf("peer access to GPU %d is not enabled", to)
+	case atomic && !link.Atomics:
+		return fmt.Errorf("the link to device %d has no atomics", to)
+	}
+	return nil
+}
+
+func (t *thread) load(a accessKind, at address, to []slot) {
+	data, words := t.reach(a, at, false, false)
+	for i := 0; i < len(to) && data != nil; i++ {
+		if a.width == 4 {
+			t.r[to[i]] = uint64(binary.LittleEndian.Uint32(data[4*i:]))
+		} else {
+			t.r[to[i]] = binary.LittleEndian.Uint64(data[8*i:])
+		}
+	}
+	for i := 0; i < len(words) && a.scope != weak; i++ {
+		t.hear(words[i].message, a)
+	}
+}
+
+func (t *thread) store(a accessKind, at address, from []slot) {
+	data, words := t.reach(a, at, true, false)
+	for i := 0; i < len(from) && data != nil; i++ {
+		if a.width == 4 {
+			binary.LittleEndian.PutUint32(data[4*i:], uint32(t.r[from[i]]))
+		} else {
+			binary.LittleEndian.PutUint64(data[8*i:], t.r[from[i]])
+		}
+	}
+	if a.scope != weak {
+		leave(words, t.tell(a, nil))
+	}
+}
+
+func (t *thread) add(a accessKind, at address, addend uint64) (old uint64) {
+	if data, words := t.reach(a, at, true, true); data != nil {
+		old = binary.LittleEndian.Uint64(data)
+		binary.LittleEndian.PutUint64(data, old+addend)
+		leave(words, t.tell(a, words[0].message))
+	}
+	return old
+}
+
+func leave(words []word, m *message) {
+	for i := range words {
+		words[i].message = m
+	}
+}

@@ -1,0 +1,134 @@
+package sim
+
+import (
+	"fmt"
+	"math"
+)
+
+// Host is the Device of memory that every GPU can reach.
+const Host = -1
+
+// An address has the number of its allocation above these bits, so that a stray access finds no memory.
+const offsetBits = 36
+
+// Allocation is a buffer, and the history of each of its 4-byte words.
+type Allocation struct {
+	Address uint64
+	Device  int
+	data    []byte
+	words   []word
+}
+
+type word struct {
+	// accesses are those that a later one may still race with.
+	accesses []access
+	message  *message
+}
+
+type access struct {
+	agent  int32
+	time   uint32
+	device int8
+	scope  scope
+	write  bool
+	by     *instruction
+}
+
+// Link says what a GPU may do to a peer's memory.
+type Link struct{ Access, Atomics bool }
+
+// Machine is the memory of some GPUs. Only one goroutine may use it at a time.
+type Machine struct {
+	// Links maps a GPU and a peer to what has been enabled.
+	Links       map[[2]int]Link
+	allocations []*Allocation
+	agents      map[[2]int]*agent
+}
+
+// NewMachine returns a machine with no memory.
+func NewMachine() *Machine {
+	return &Machine{Links: map[[2]int]Link{}, allocations: []*Allocation{nil}, agents: map[[2]int]*agent{}}
+}
+
+// Map gives data an address.
+func (m *Machine) Map(device int, data []byte) *Allocation {
+	a := &Allocation{Address: uint64(len(m.allocations)) << offsetBits, Device: device, data: data}
+	m.allocations = append(m.allocations, a)
+	return a
+}
+
+// Unmap makes an allocation's addresses invalid for good.
+func (m *Machine) Unmap(a *Allocation) { m.allocations[a.Address>>offsetBits] = nil }
+
+// agent returns the same agent for a place in every launch, which keeps clocks short.
+func (m *Machine) agent(device, index int) *agent {
+	key := [2]int{device, index}
+	if m.agents[key] == nil {
+		m.agents[key] = &agent{id: int32(len(m.agents)), time: 1, device: device}
+	}
+	return m.agents[key]
+}
+
+func (m *Machine) find(address uint64) (*Allocation, uint64, error) {
+	if number := address >> offsetBits; number < uint64(len(m.allocations)) && m.allocations[number] != nil {
+		return m.allocations[number], address & (1<<offsetBits - 1), nil
+	}
+	return nil, 0, fmt.Errorf("address %#x is in no allocation", address)
+}
+
+// touch records an access and returns its bytes, unless it is out of bounds or races.
+func (a *Allocation) touch(who *agent, offset, bytes uint64, kind access) ([]byte, error) {
+	if length := uint64(len(a.data)); offset > length || bytes > length-offset {
+		return nil, fmt.Errorf("%d bytes at offset %d are outside a buffer of %d", bytes, offset, length)
+	}
+	if a.words == nil {
+		a.words = make([]word, (len(a.data)+3)/4)
+	}
+	kind.agent, kind.time, kind.device = who.id, who.time, int8(who.device)
+	for i := offset / 4; i < (offset+bytes+3)/4; i++ {
+		if other := a.words[i].record(who, kind); other != nil {
+			return nil, fmt.Errorf("data race at offset %d with an earlier %q", 4*i, other.text)
+		}
+	}
+	return a.data[offset : offset+bytes], nil
+}
+
+// record returns the instruction that the access races with, or nil.
+func (w *word) record(who *agent, next access) *instruction {
+	kept := w.accesses[:0]
+	for _, old := range w.accesses {
+		known := who.reads
+		if old.write {
+			known = who.all
+		}
+		ordered := old.agent == who.id || known.at(old.agent) >= old.time
+		if !ordered && (old.write || next.write) && !inScope(old.scope, next.scope, int(old.device), who.device) {
+			return old.by
+		}
+		// What would race with the old access now races with the new one.
+		replaced := ordered && (next.write || !old.write) && (next.scope == weak || next.scope <= old.scope && next.device == old.device)
+		if !replaced {
+			kept = append(kept, old)
+		}
+	}
+	if w.accesses = append(kept, next); next.write && next.scope == weak {
+		w.message = nil
+	}
+	return nil
+}
+
+var driverCopy = &instruction{text: "copy or memset by the driver"}
+
+// Copy lets the driver read or write device memory, at a point in some order.
+func (m *Machine) Copy(order *Order, address, bytes uint64, write bool) ([]byte, error) {
+	a, offset, err := m.find(address)
+	if err != nil {
+		return nil, err
+	}
+	engine := m.agent(Host, math.MinInt)
+	engine.all, engine.reads = order.known, order.known
+	data, err := a.touch(engine, offset, bytes, access{write: write, by: driverCopy})
+	done, _ := engine.publish()
+	order.known = order.known.join(done)
+	return data, err
+}
