@@ -38,7 +38,7 @@ func HasTags(selector labels.Selector, tags map[string]uint64) bool {
 func tuning(on collective.Description, ranks int) (algorithms.Limits, []int) {
 	if on.Backend == collective.Host {
 		each := min(max(on.Workers/ranks, 1), algorithms.MaxBlocks)
-		return algorithms.Limits{OneShotBytes: 2 << 10, PacketBytes: 2 << 10, BlockBytes: 64 << 10}, slices.Compact([]int{1, min(4, each), each})
+		return algorithms.Limits{OneShotBytes: 512, PacketBytes: 512, BlockBytes: 64 << 10}, slices.Compact([]int{1, min(4, each), each})
 	}
 	limits := algorithms.Limits{OneShotBytes: 128 << 10, PacketBytes: 2 << 20, BlockBytes: 8 << 10}
 	if len(on.Devices) == 1 || ranks > 64 {

@@ -60,7 +60,8 @@ struct share {
     // Room for the operands of the widest move, and a tile for each and one more.
     char **addresses;
     char *tiles;
-    int64_t *nanos;
+    // The time of each timed call, and how often the worker has met the others.
+    int64_t *nanos, *meetings;
 };
 
 struct task {

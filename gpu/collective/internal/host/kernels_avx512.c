@@ -10,6 +10,19 @@
 #define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
 #define LOW_PAIRS 0, 16, 1, 16, 2, 16, 3, 16, 4, 16, 5, 16, 6, 16, 7, 16
 #define HIGH_PAIRS 8, 16, 9, 16, 10, 16, 11, 16, 12, 16, 13, 16, 14, 16, 15, 16
+
+// Conversions bound a float16 sum, so nothing else may use their pipes: memory is read
+// and written half a line at a time, and the addition is a multiply-add. A NaN passes the clamp.
+static inline void add_clamped_sixteen(const char *a, const char *b, char *first, char *second, size_t at) {
+    __m512 x = _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(a + at)));
+    __m512 y = _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(b + at)));
+    __m512 sum = _mm512_fmadd_round_ps(x, _mm512_set1_ps(1), y, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+    sum = _mm512_max_ps(_mm512_set1_ps(-65504), _mm512_min_ps(_mm512_set1_ps(65504), sum));
+    __m256i halves = _mm512_cvtps_ph(sum, _MM_FROUND_TO_NEAREST_INT);
+    _mm256_storeu_si256((void *)(first + at), halves);
+    if (second) _mm256_storeu_si256((void *)(second + at), halves);
+}
+
 #include "kernels_template.h"
 
 INLINE __m256i add_sixteen(__m256i a, __m256i b) {

@@ -22,14 +22,13 @@ INLINE u32v choose(u32v mask, u32v yes, u32v no) { return (yes & mask) | (no & ~
 // An infinity less one is the largest finite value, and a true comparison is -1.
 INLINE u32v clamp_halves(u32v v) { return (u32v)((u16v)v + (u16v)(((u16v)v & 0x7fff) == 0x7c00)); }
 
-// Leaves a bfloat16 in each lane's upper half. A NaN that came from bfloat16 has
-// an empty lower half, so it stays a NaN.
-INLINE u32v round_to_bfloat(f32v sum) { return (u32v)sum + 0x7fff + ((u32v)sum >> 16 & 1); }
-
+// Rounds both sums of a lane at once: up if what is cut off is above half, or half
+// and the rest is odd. A NaN that came from bfloat16 has nothing to cut off.
 INLINE u32v add_bfloats(u32v a, u32v b) {
-    u32v low = round_to_bfloat((f32v)(a << 16) + (f32v)(b << 16));
-    u32v high = round_to_bfloat((f32v)(a & 0xffff0000) + (f32v)(b & 0xffff0000));
-    return low >> 16 | (high & 0xffff0000);
+    u32v low = (u32v)((f32v)(a << 16) + (f32v)(b << 16));
+    u32v high = (u32v)((f32v)(a & 0xffff0000) + (f32v)(b & 0xffff0000));
+    u16v kept = (u16v)(low >> 16 | (high & 0xffff0000)), cut = (u16v)((low & 0xffff) | high << 16);
+    return (u32v)(kept - (u16v)((cut | (kept & 1)) > 0x8000));
 }
 
 // As on a GPU, a NaN loses to any number, and -0 is below +0.
@@ -62,22 +61,45 @@ INLINE u32v combine(enum element type, enum operator_ op, u32v a, u32v b) {
     }
 }
 
-// Hardware prefetch stops at page ends and starts slowly on lines that another core holds.
 enum { LINE = 64, PREFETCH_AHEAD = 1024, UNROLL = 4 };
+
+// Intel's prefetcher stops at page ends and starts slowly on lines that another
+// core holds. AMD's keeps up, and help costs it up to a quarter.
+INLINE bool prefetch_helps(void) {
+#ifdef __x86_64__
+    return !__builtin_cpu_is("amd");
+#else
+    return true;
+#endif
+}
+
+INLINE void reduce_line(enum element type, enum operator_ op, const char *a, const char *b, char *first, char *second,
+                        size_t at) {
+#if WIDTH == 64
+    if (type == FLOAT16 && op == SUM) {
+        add_clamped_sixteen(a, b, first, second, at);
+        add_clamped_sixteen(a, b, first, second, at + LINE / 2);
+        return;
+    }
+#endif
+#pragma GCC unroll 4
+    for (int i = 0; i < LINE; i += WIDTH) {
+        u32v v = combine(type, op, load(a + at + i), load(b + at + i));
+        store(first + at + i, v);
+        if (second) store(second + at + i, v);
+    }
+}
 
 // The common shapes keep their pointers in registers. Returns where it stopped.
 INLINE size_t reduce_pair(enum element type, enum operator_ op, const char *a, const char *b, char *first,
                           char *second, size_t at, size_t to) {
-    for (; at + LINE <= to; at += LINE) {
+    // What lies beyond the end is another worker's, and fetching it would take it away.
+    for (size_t last = prefetch_helps() ? to : 0; at + PREFETCH_AHEAD < last; at += LINE) {
         __builtin_prefetch(a + at + PREFETCH_AHEAD);
         __builtin_prefetch(b + at + PREFETCH_AHEAD);
-#pragma GCC unroll 4
-        for (size_t i = at; i < at + LINE; i += WIDTH) {
-            u32v v = combine(type, op, load(a + i), load(b + i));
-            store(first + i, v);
-            if (second) store(second + i, v);
-        }
+        reduce_line(type, op, a, b, first, second, at);
     }
+    for (; at + LINE <= to; at += LINE) reduce_line(type, op, a, b, first, second, at);
     return at;
 }
 

@@ -104,7 +104,6 @@ void gpuctl_pool_close(struct pool *pool) {
 void gpuctl_pool_start(struct pool *pool, const struct task *task) {
     pthread_mutex_lock(&pool->lock);
     atomic_store(&pool->team.aborted, false);
-    atomic_store(&pool->team.arrivals, 0);
     atomic_store(&pool->team.calls_done, 0);
     pool->task = *task;
     pool->busy = task->workers;

@@ -28,6 +28,7 @@ func (in *instance) Time(ctx context.Context, ranks []backend.Binding, warmup, s
 		clear(nanos[worker])
 		share := &in.shares[worker]
 		share.refills, share.refill_count, share.nanos = unsafe.SliceData(stored), C.int32_t(len(stored)), &nanos[worker][0]
+		share.meetings = &table[C.int64_t](&tables, 1, true)[0]
 	}
 	if tables.err != nil {
 		return backend.Timing{}, tables.err

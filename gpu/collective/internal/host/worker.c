@@ -3,10 +3,11 @@
 #include <sched.h>
 #include <time.h>
 
-// A waiting worker spins, then offers its core to others, and at last sleeps.
-enum { SPINS = 1000, SLEEP_AFTER_NANOS = 100000000, SLEEP_NANOS = 100000 };
+// A waiting worker spins, then pauses between looks, then offers its core to others, and at last sleeps.
+enum { EAGER_SPINS = 200, SPINS = 1000, SLEEP_AFTER_NANOS = 100000000, SLEEP_NANOS = 100000 };
 
-// Other blocks get to signal before a move of this many bytes holds up their worker.
+// A move of this many bytes gets a turn to itself. Other blocks signal before it holds up their
+// worker, and the signals that follow such moves cross to the next core together.
 enum { LONG_MOVE_BYTES = 2048 };
 
 struct worker {
@@ -14,7 +15,7 @@ struct worker {
     const struct share *share;
     struct team *team;
     uint32_t flag;
-    long meetings;
+    int64_t meetings;
 };
 
 struct patience {
@@ -35,7 +36,7 @@ static bool aborted(const struct worker *w) { return atomic_load_explicit(&w->te
 // Lets some time pass. Returns false once the task is aborted.
 static bool idle(const struct worker *w, struct patience *p) {
     if (p->spins < SPINS) {
-        p->spins++;
+        if (p->spins++ < EAGER_SPINS) return true;
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -142,10 +143,14 @@ static bool advance(const struct worker *w, struct block *b) {
     for (bool progressed = false;; b->next++, progressed = true) {
         const struct step *s = b->next;
         switch (s->kind) {
-        case STEP_MOVE:
-            if (progressed && s->bytes >= LONG_MOVE_BYTES) return true;
+        case STEP_MOVE: {
+            bool alone = s->bytes >= LONG_MOVE_BYTES && w->share->block_count > 1;
+            if (alone && progressed) return true;
             move(w, s, b->turn);
-            break;
+            if (!alone) break;
+            b->next++;
+            return true;
+        }
         case STEP_PACKET_MOVE:
             if (!move_packets(w, b, &progressed)) return progressed;
             break;
@@ -188,11 +193,14 @@ static bool run_blocks(const struct worker *w) {
     }
 }
 
-static bool meet(struct worker *w, int workers) {
-    long everyone = ++w->meetings * workers;
-    atomic_fetch_add(&w->team->arrivals, 1);
-    for (struct patience patience = {0}; atomic_load(&w->team->arrivals) < everyone;) {
-        if (!idle(w, &patience)) return false;
+// Each worker has its own word. With one counter, the last to come would leave a transfer ahead of the rest.
+static bool meet(struct worker *w, const struct task *task) {
+    __atomic_store_n(w->share->meetings, ++w->meetings, __ATOMIC_RELEASE);
+    struct patience patience = {0};
+    for (int i = 0; i < task->workers; i++) {
+        while (__atomic_load_n(task->shares[i].meetings, __ATOMIC_ACQUIRE) < w->meetings) {
+            if (!idle(w, &patience)) return false;
+        }
     }
     return true;
 }
@@ -217,11 +225,11 @@ void gpuctl_work(const struct task *task, struct team *team, int worker) {
     }
     for (int call = 0; call < task->calls && !aborted(&w); call++, w.flag++) {
         refill(&w, task->seed);
-        if (!meet(&w, task->workers)) return;
+        if (!meet(&w, task)) return;
         int64_t start = now();
         if (!run_blocks(&w)) return;
         w.share->nanos[call] = now() - start;
-        if (!meet(&w, task->workers)) return;
+        if (!meet(&w, task)) return;
         if (worker == 0) atomic_store_explicit(&team->calls_done, call + 1, memory_order_relaxed);
     }
 }

@@ -8,7 +8,6 @@
 // What the workers of a task share while it runs.
 struct team {
     _Alignas(APART) atomic_bool aborted;
-    _Alignas(APART) atomic_long arrivals;
     _Alignas(APART) atomic_int calls_done;
 };
 
