@@ -19,7 +19,7 @@ func Load(path string) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	return Read(file)
 }
 

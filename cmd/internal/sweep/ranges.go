@@ -17,14 +17,14 @@ func beats(a, b *entry) bool {
 	return slices.Max(a.micros) < slices.Min(b.micros) && b.median() > (1+tieMargin)*a.median()
 }
 
-// winner is the fastest plan. In a tie the plan that won the size before keeps its place, so that ranges are few.
+// winner is the fastest plan. In a tie the plan that won the size before keeps its place,
+// so that ranges are few; failing that, a plan whose channels were not emulated comes first.
 func (h heat) winner(before *candidate) *entry {
-	for _, e := range h.entries {
-		if e.candidate == before && !beats(h.entries[0], e) {
-			return e
-		}
+	tied := slices.DeleteFunc(slices.Clone(h.entries), func(e *entry) bool { return beats(h.entries[0], e) })
+	if i := slices.IndexFunc(tied, func(e *entry) bool { return e.candidate == before }); i >= 0 {
+		return tied[i]
 	}
-	return h.entries[0]
+	return tied[max(slices.IndexFunc(tied, func(e *entry) bool { return e.row.Emulated == nil }), 0)]
 }
 
 // ranges joins neighbouring sizes with the same winner. Ranges meet at the geometric

@@ -1,0 +1,127 @@
+package cmd
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/spf13/cobra"
+
+	"gpuctl/gpu/gputest"
+	"gpuctl/plans/plantest"
+)
+
+var update = flag.Bool("update", false, "refresh the golden output in scripts")
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"gpuctl": func() { os.Exit(mainWithStandIn()) }})
+}
+
+// mainWithStandIn serves GPUCTL_CUDA_DRIVER from this process, if STAND_IN holds its options.
+func mainWithStandIn() int {
+	var options gputest.CUDAOptions
+	if json.Unmarshal([]byte(os.Getenv("STAND_IN")), &options) != nil {
+		return Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
+	}
+	driver, err := gputest.StartCUDA(os.Getenv("GPUCTL_CUDA_DRIVER"), options)
+	if err == nil {
+		code := Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
+		if err = driver.Close(); err == nil {
+			return code
+		}
+	}
+	fmt.Fprintln(os.Stderr, "the stand-in driver:", err)
+	return 99
+}
+
+func scriptParams(t *testing.T, dir string, variables ...string) testscript.Params {
+	configs, err := filepath.Abs("../configs")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return testscript.Params{
+		Dir: dir, UpdateScripts: *update, RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			// Scripts must mean the same on a machine that has GPUs.
+			env.Vars = append(append(env.Vars, "CUDA_VISIBLE_DEVICES="), variables...)
+			return os.Symlink(configs, filepath.Join(env.WorkDir, "configs"))
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "pair": writePair},
+	}
+}
+
+// exits CODE PROGRAM ARG... runs a program that must end with the code.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	code := 0
+	if err := ts.Exec(args[1], args[2:]...); err != nil {
+		failed, ok := errors.AsType[*exec.ExitError](err)
+		if !ok {
+			ts.Fatalf("%v", err)
+		}
+		code = failed.ExitCode()
+	}
+	if strconv.Itoa(code) != args[0] {
+		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
+}
+
+// pair FILE BLOCK... writes an in-place allreduce for two ranks, in plantest's notation.
+func writePair(ts *testscript.TestScript, _ bool, args []string) {
+	pair := plantest.Pair{Name: strings.TrimSuffix(filepath.Base(args[0]), ".json"), Collective: "allreduce", Input: 2, Output: 2, InPlace: true, Blocks: args[1:]}
+	var text strings.Builder
+	ts.Check(pair.Plan().Write(&text))
+	ts.Check(os.MkdirAll(filepath.Dir(ts.MkAbs(args[0])), 0o777))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(text.String()), 0o666))
+}
+
+func TestScripts(t *testing.T) { testscript.Run(t, scriptParams(t, "testdata/script")) }
+
+func TestScriptsOnTheStandInDriver(t *testing.T) {
+	testscript.Run(t, scriptParams(t, "testdata/standin", "GPUCTL_CUDA_DRIVER="+gputest.CUDALibrary(t)))
+}
+
+func TestHelpExamplesRun(t *testing.T) {
+	dir := t.TempDir()
+	var visit func(*cobra.Command)
+	visit = func(command *cobra.Command) {
+		if command.Example == "" && !command.HasSubCommands() {
+			t.Errorf("%s has no example", command.CommandPath())
+		}
+		script := strings.ReplaceAll(command.Example, "  gpuctl ", "exec gpuctl ")
+		if err := os.WriteFile(filepath.Join(dir, section(command)+"example.txt"), []byte(script+"\n"), 0o666); err != nil {
+			t.Fatal(err)
+		}
+		for _, child := range command.Commands() {
+			visit(child)
+		}
+	}
+	visit(newRoot(&invocation{}))
+	testscript.Run(t, scriptParams(t, dir))
+}
+
+func TestBrokenCorpusPlansExitWithTheirFault(t *testing.T) {
+	for _, label := range plantest.Corpus(t) {
+		want, decided := map[string]int{"invalid": 3, "wrong-result": 4, "deadlock": 5}[label.Verdict]
+		if !decided || !label.Sure {
+			continue
+		}
+		t.Run(label.Name, func(t *testing.T) {
+			var output strings.Builder
+			args := []string{"run-plan", label.Path, "--backend", "host", "--allow-faulty", "--sizes", "64K", "--timeout", "200ms"}
+			if want != 5 {
+				args = args[:len(args)-2]
+			}
+			if got := Main(args, nil, &output, &output); got != want {
+				t.Errorf("exit code %d, want %d:\n%s", got, want, &output)
+			}
+		})
+	}
+}
