@@ -196,7 +196,9 @@ func runOnRandomBits(t *testing.T, b backend.Backend, trial *check.Trial, bytes 
 	return inputs, output
 }
 
-func element(data []byte) uint32 { return binary.LittleEndian.Uint32(append(data[:len(data):len(data)], 0, 0)) }
+func element(data []byte) uint32 {
+	return binary.LittleEndian.Uint32(append(data[:len(data):len(data)], 0, 0))
+}
 
 func reference(name string, dtype tensor.DType, x, y uint32) uint32 {
 	a, b := dtype.Value(x), dtype.Value(y)

@@ -45,10 +45,10 @@ const batch = 512
 // Input fills data with a rank's input from a byte offset on.
 func (p *Pattern) Input(data []byte, rank int, offset int64) {
 	p.fill(data, offset, func(bits []uint32, index int64) {
-		switch {
-		case p.reduce == program.Sum:
+		switch p.reduce {
+		case program.Sum:
 			p.sum(bits, int64(rank), int64(rank)+1, index)
-		case p.reduce == program.NoReduce:
+		case program.NoReduce:
 			p.wide(bits, int64(rank), index)
 		default:
 			p.contest(bits, int64(rank), index)

@@ -1,0 +1,155 @@
+package cmd
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"gpuctl/gpu/gputest"
+	"gpuctl/profiler/report"
+)
+
+// Each benchmark is a race within one run. Contestants take turns, and a figure is the median of the rounds' ratios.
+const benchRounds = 9
+
+var benchPlan = flag.String("plan", "allreduce/direct-x8", "the two-rank plan of BenchmarkHostPlan and BenchmarkHalfTypes")
+
+func output(b *testing.B, words ...string) string {
+	b.Helper()
+	command := exec.Command(words[0], words[1:]...)
+	command.Env = append(os.Environ(), "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "UCX_TLS=self,sm")
+	var stderr strings.Builder
+	command.Stderr = &stderr
+	text, err := command.Output()
+	if err != nil {
+		b.Fatalf("%v: %v\n%s", words, err, &stderr)
+	}
+	return string(text)
+}
+
+func buildGPUCtl(b *testing.B) string {
+	path := filepath.Join(b.TempDir(), "gpuctl")
+	output(b, "go", "build", "-o", path, "..")
+	return path
+}
+
+// contestant is a command that prints microseconds for each size.
+type contestant []string
+
+func onHost(gpuctl, plan, dtype string, sizes []string) contestant {
+	return contestant{gpuctl, "run-plan", plan, "--backend=host", "-g2", "-d", dtype, "--sizes", strings.Join(sizes, ","), "-o", "jsonpath={.results[*].timeUs.p50}"}
+}
+
+func baseline(b *testing.B, compiler, launcher string, sizes []string) contestant {
+	path := filepath.Join(b.TempDir(), "baseline")
+	compile := append(strings.Fields(compiler), "-O3", "-march=native", "-o", path, "testdata/baseline.c")
+	if runtime.GOARCH == "amd64" {
+		compile = append(compile, "-mprefer-vector-width=512")
+	}
+	gputest.Tool(b, compile[0])
+	output(b, compile...)
+	return slices.Concat(strings.Fields(launcher), []string{path}, sizes)
+}
+
+// race reports our time over that of the best rival, at each size and as a geometric mean.
+func race(b *testing.B, sizes []string, ours contestant, rivals ...contestant) {
+	ratios := make([][]float64, len(sizes))
+	for range benchRounds {
+		best, own := make([]float64, len(sizes)), strings.Fields(output(b, ours...))
+		for _, rival := range rivals {
+			for i, theirs := range strings.Fields(output(b, rival...)) {
+				best[i] = max(best[i], parse(b, own[i])/parse(b, theirs))
+			}
+		}
+		for i := range sizes {
+			ratios[i] = append(ratios[i], best[i])
+		}
+	}
+	mean := 1.0
+	for i, size := range sizes {
+		median := report.Summarize(ratios[i]).P50
+		b.ReportMetric(median, "x@"+report.FormatSize(int64(parse(b, size))))
+		mean *= math.Pow(median, 1/float64(len(sizes)))
+	}
+	b.ReportMetric(mean, "x-geomean")
+	b.ReportMetric(0, "ns/op")
+}
+
+func parse(b *testing.B, text string) float64 {
+	value, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return value
+}
+
+func sizesFrom(first, factor int) (sizes []string) {
+	for size := first; size <= 64<<20; size *= factor {
+		sizes = append(sizes, strconv.Itoa(size))
+	}
+	return sizes
+}
+
+func BenchmarkSelectedPlan(b *testing.B) {
+	sizes := sizesFrom(64, 4)
+	ours := onHost(buildGPUCtl(b), "allreduce", "float32", sizes)
+	b.Run("over-fused-loop", func(b *testing.B) { race(b, sizes, ours, baseline(b, "cc -pthread", "", sizes)) })
+	b.Run("over-best-MPI", func(b *testing.B) {
+		race(b, sizes, ours,
+			baseline(b, "mpicc.openmpi -DUSE_MPI", "mpirun.openmpi -np 2 --bind-to core --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo", sizes),
+			baseline(b, "mpicc.mpich -DUSE_MPI", "mpirun.mpich -hosts 127.0.0.1 -np 2 -bind-to core", sizes))
+	})
+}
+
+func BenchmarkHostPlan(b *testing.B) {
+	sizes := sizesFrom(256<<10, 16)
+	race(b, sizes, onHost(buildGPUCtl(b), *benchPlan, "float32", sizes), baseline(b, "cc -pthread", "", sizes))
+}
+
+func BenchmarkHalfTypes(b *testing.B) {
+	gpuctl, sizes := buildGPUCtl(b), sizesFrom(256<<10, 16)
+	for _, dtype := range []string{"float16", "bfloat16"} {
+		b.Run(dtype+"-over-float32", func(b *testing.B) {
+			race(b, sizes, onHost(gpuctl, *benchPlan, dtype, sizes), onHost(gpuctl, *benchPlan, "float32", sizes))
+		})
+	}
+}
+
+// timed returns a command's wall time in seconds, and its peak memory in MiB.
+func timed(b *testing.B, words ...string) (seconds, mebibytes float64) {
+	command, start := exec.Command(words[0], words[1:]...), time.Now()
+	if err := command.Run(); err != nil {
+		b.Fatalf("%v: %v", words, err)
+	}
+	return time.Since(start).Seconds(), float64(command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+}
+
+func BenchmarkVerifyRing(b *testing.B) {
+	gpuctl, jq := buildGPUCtl(b), gputest.Tool(b, "jq")
+	for _, ranks := range []int{64, 128, 256, 512} {
+		b.Run(fmt.Sprint(ranks, "-ranks"), func(b *testing.B) {
+			path := filepath.Join(b.TempDir(), "ring.json")
+			output(b, "sh", "-c", `"$0" gen-plan allreduce/ring -g "$1" >"$2"`, gpuctl, strconv.Itoa(ranks), path)
+			var ratios, times []float64
+			var peak float64
+			for range 5 {
+				ours, memory := timed(b, gpuctl, "verify-plan", path)
+				theirs, _ := timed(b, jq, "empty", path)
+				ratios, times, peak = append(ratios, ours/theirs), append(times, ours), max(peak, memory)
+			}
+			b.ReportMetric(report.Summarize(ratios).P50, "x-jq")
+			b.ReportMetric(report.Summarize(times).P50*1e9, "ns/op")
+			b.ReportMetric(peak, "peak-MiB")
+		})
+	}
+}
