@@ -12,7 +12,7 @@ const (
 
 // counter is where a program's counter lives.
 type counter struct {
-	given, taken *C.int64_t
+	given, sent, taken *C.int64_t
 	// giver and taker are the workers that write each word, or nobody, or several.
 	giver, taker int
 }
@@ -44,8 +44,9 @@ func placeCounters(a *arena, p *program.Program, workerOf map[*program.Block]int
 	}
 	for i := range counters {
 		c := &counters[i]
-		c.given, c.taken = word(c.giver, c.taker), word(c.taker, c.taker)
+		c.given, c.sent, c.taken = word(c.giver, c.taker), word(c.giver, c.giver), word(c.taker, c.taker)
 		*c.given = C.int64_t(p.Counters[i].Initial)
+		*c.sent = *c.given
 	}
 	return counters
 }

@@ -30,8 +30,9 @@ struct step {
     reduce_fn *reduce;
     // A move handles bytes from start, or unit of them in each turn if unit is not 0.
     int64_t start, bytes, unit;
-    // A counter is two totals, so that its two sides write different cache lines.
-    int64_t *given, *taken;
+    // A counter's total of signals, and the count that this side keeps for itself: what it
+    // took, or what it gave. Reading given back would fetch the line from the core that polls it.
+    int64_t *given, *own;
     int64_t parties;
     // A STEP_REPEAT goes back this many steps until its loop has had its turns.
     int64_t back, turns;

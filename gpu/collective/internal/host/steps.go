@@ -56,10 +56,10 @@ func (in *instance) compile(block *program.Block, state *C.struct_block) blockCo
 
 func (in *instance) counterStep(step *program.Step) C.struct_step {
 	c := in.counters[step.Counter]
-	s := C.struct_step{kind: C.STEP_SIGNAL, given: c.given, taken: c.taken, contended: c.giver == several}
+	s := C.struct_step{kind: C.STEP_SIGNAL, given: c.given, own: c.sent, contended: c.giver == several}
 	switch step.Kind {
 	case program.Wait:
-		s.kind, s.contended = C.STEP_WAIT, c.taker == several
+		s.kind, s.own, s.contended = C.STEP_WAIT, c.taken, c.taker == several
 	case program.Barrier:
 		s.kind, s.parties = C.STEP_BARRIER, C.int64_t(in.job.Layout.Program.Counters[step.Counter].Parties)
 	}

@@ -6,6 +6,9 @@
 // A waiting worker spins, then pauses between looks, then offers its core to others, and at last sleeps.
 enum { EAGER_SPINS = 200, SPINS = 1000, SLEEP_AFTER_NANOS = 100000000, SLEEP_NANOS = 100000 };
 
+// A block that has its worker to itself looks this often at a counter before it leaves the loop.
+enum { LONE_LOOKS = 2000 };
+
 // A move of this many bytes gets a turn to itself. Other blocks signal before it holds up their
 // worker, and the signals that follow such moves cross to the next core together.
 enum { LONG_MOVE_BYTES = 2048 };
@@ -115,18 +118,20 @@ static bool move_packets(const struct worker *w, struct block *b, bool *progress
 // Adds one to the counter, and returns its total before that.
 static int64_t give(const struct step *s) {
     if (s->contended) return __atomic_fetch_add(s->given, 1, __ATOMIC_RELEASE);
-    int64_t given = __atomic_load_n(s->given, __ATOMIC_RELAXED);
+    int64_t given = (*s->own)++;
     __atomic_store_n(s->given, given + 1, __ATOMIC_RELEASE);
     return given;
 }
 
-static bool take(const struct step *s) {
-    int64_t taken = __atomic_load_n(s->taken, __ATOMIC_RELAXED);
-    if (__atomic_load_n(s->given, __ATOMIC_ACQUIRE) <= taken) return false;
-    if (s->contended) {
-        return __atomic_compare_exchange_n(s->taken, &taken, taken + 1, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+static bool take(const struct step *s, int looks) {
+    int64_t taken = __atomic_load_n(s->own, __ATOMIC_RELAXED);
+    while (__atomic_load_n(s->given, __ATOMIC_ACQUIRE) <= taken) {
+        if (--looks == 0) return false;
     }
-    __atomic_store_n(s->taken, taken + 1, __ATOMIC_RELAXED);
+    if (s->contended) {
+        return __atomic_compare_exchange_n(s->own, &taken, taken + 1, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    }
+    __atomic_store_n(s->own, taken + 1, __ATOMIC_RELAXED);
     return true;
 }
 
@@ -158,7 +163,7 @@ static bool advance(const struct worker *w, struct block *b) {
             give(s);
             break;
         case STEP_WAIT:
-            if (!take(s)) return progressed;
+            if (!take(s, progressed && w->share->block_count == 1 ? LONE_LOOKS : 1)) return progressed;
             break;
         case STEP_BARRIER:
             if (!pass_barrier(b)) return progressed;
