@@ -153,3 +153,20 @@ func BenchmarkVerifyRing(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkStartUp(b *testing.B) {
+	gpuctl, empty := buildGPUCtl(b), filepath.Join(b.TempDir(), "empty")
+	output(b, "go", "build", "-o", empty, "./testdata/empty")
+	for _, arg := range []string{"version", "--help"} {
+		b.Run(arg, func(b *testing.B) {
+			var ratios []float64
+			for range 300 {
+				ours, _ := timed(b, gpuctl, arg)
+				theirs, _ := timed(b, empty, arg)
+				ratios = append(ratios, ours/theirs)
+			}
+			b.ReportMetric(report.Summarize(ratios).P50, "x-empty")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
@@ -13,6 +14,8 @@ import (
 
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/gpu/collective"
+	"gpuctl/gpu/devices"
+	"gpuctl/profiler/compare"
 	"gpuctl/profiler/report"
 )
 
@@ -25,11 +28,15 @@ type reporter struct {
 	output, path string
 
 	format      report.Format
-	file        *report.File
+	files       []*report.File
 	environment report.Environment
 	findings    []report.Finding
 	code        exit.Code
 	bar         *progressbar.ProgressBar
+
+	requirements []compare.Requirement
+	libraries    devices.Options
+	stopWatching func() []report.Finding
 }
 
 func (r *reporter) addFlags(command *cobra.Command, in *invocation) {
@@ -44,7 +51,8 @@ func (r *reporter) complete() (err error) {
 		return exit.Errorf(exit.Usage, "-o is the output format here, unlike in nccl-tests; a plan sets its own operator, in reduce_op")
 	}
 	if r.format, err = report.ParseFormat(r.output); err == nil && r.path != "" {
-		r.file, err = report.NewFile(r.path)
+		r.files = make([]*report.File, 1)
+		r.files[0], err = report.NewFile(r.path)
 	}
 	r.environment = report.Here(version(), append([]string{"gpuctl"}, r.args...))
 	return exit.With(exit.Usage, err)
@@ -63,10 +71,18 @@ func (r *reporter) Found(code exit.Code, finding report.Finding) {
 	r.findings, r.code = append(r.findings, finding), exit.Graver(r.code, code)
 }
 
+// terminal returns nil unless a stream is a terminal that can move its cursor.
+func terminal(stream io.Writer) *os.File {
+	if file, isFile := stream.(*os.File); isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
+		return file
+	}
+	return nil
+}
+
 // Progress draws a bar on a terminal. It redraws only when called, so never during a timed call.
 func (r *reporter) Progress(what string, done, total int) {
-	file, isFile := r.stderr.(*os.File)
-	if !isFile || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
+	file := terminal(r.stderr)
+	if file == nil {
 		return
 	}
 	if r.bar == nil || r.bar.GetMax() != total {
@@ -93,22 +109,32 @@ func (r *reporter) Opened(on collective.Description) {
 	}
 	if on.Backend == collective.CUDA {
 		r.Notice(fmt.Sprintf("running on CUDA %s: %d x %s", on.Driver, len(on.Devices), on.Devices[0].Name))
+		r.watchGPUs()
 	} else if on.WhyHost != "" {
 		r.Notice(fmt.Sprintf("running on the host CPU (%d threads, %s), since %s", on.Workers, on.Kernels, on.WhyHost))
 	}
 }
 
+// watchGPUs samples the environment's devices until the report is finished.
+func (r *reporter) watchGPUs() { r.stopWatching = devices.Watch(r.libraries, r.environment.Devices) }
+
 // finish prints and saves the report, also after a failure, and returns the command's error.
 func (r *reporter) finish(results report.Results, failure error) error {
 	r.clearProgress()
-	if failure != nil {
+	if r.stopWatching != nil {
+		for _, finding := range r.stopWatching() {
+			r.Found(exit.Passed, finding)
+		}
+	}
+	r.checkRequirements(results)
+	if failure != nil && !errors.Is(failure, errAlreadyShown) {
 		r.findings = append(r.findings, report.Finding{Kind: "failure", Severity: "error", Message: failure.Error()})
 	}
 	whole := report.New(r.environment, results, r.findings)
 	var err error
-	// The file comes first, since a closed pipe ends the process.
-	if r.file != nil {
-		err = r.file.Save(whole)
+	// Files come first, since a closed pipe ends the process.
+	for _, file := range r.files {
+		err = errors.Join(err, file.Save(whole))
 	}
 	err = errors.Join(err, r.format(whole, r.stdout))
 	code := exit.Graver(exit.Graver(r.code, exit.Of(failure)), exit.Of(err))

@@ -46,9 +46,10 @@ that the plan accepts, and the row shows the size that ran.`,
 			return o.run(command.Context())
 		},
 	}
-	o.sweep.addFlags(command, "; or several, or all")
+	o.sweep.addFlags(command, &o.reporter.libraries, "; or several, or all")
 	command.Flags().StringVar(&o.sweep.SaveDir, "save", "", "write each rank's input and output to a `folder`, as .npy files")
 	o.reporter.addFlags(command, in)
+	o.reporter.addBenchmarkFlags(command, "'busbw>=460@8G' or 'p99<=2ms'", "algbw", "busbw")
 	return command
 }
 

@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -8,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -43,7 +46,7 @@ func mainWithStandIn() int {
 }
 
 func scriptParams(t *testing.T, dir string, variables ...string) testscript.Params {
-	configs, err := filepath.Abs("../configs")
+	root, err := filepath.Abs("..")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,13 +55,16 @@ func scriptParams(t *testing.T, dir string, variables ...string) testscript.Para
 		Setup: func(env *testscript.Env) error {
 			// Scripts must mean the same on a machine that has GPUs.
 			env.Vars = append(append(env.Vars, "CUDA_VISIBLE_DEVICES="), variables...)
-			return os.Symlink(configs, filepath.Join(env.WorkDir, "configs"))
+			link := func(name string) error {
+				return os.Symlink(filepath.Join(root, name), filepath.Join(env.WorkDir, name))
+			}
+			return errors.Join(link("configs"), link("scripts"))
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "pair": writePair},
 	}
 }
 
-// exits CODE PROGRAM ARG... runs a program that must end with the code.
+// exits CODES PROGRAM ARG... runs a program that must end with one of the codes, such as 0,7.
 func exits(ts *testscript.TestScript, _ bool, args []string) {
 	code := 0
 	if err := ts.Exec(args[1], args[2:]...); err != nil {
@@ -68,7 +74,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 		}
 		code = failed.ExitCode()
 	}
-	if strconv.Itoa(code) != args[0] {
+	if !slices.Contains(strings.Split(args[0], ","), strconv.Itoa(code)) {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
 	}
 }
@@ -88,6 +94,20 @@ func TestScriptsOnTheStandInDriver(t *testing.T) {
 	testscript.Run(t, scriptParams(t, "testdata/standin", "GPUCTL_CUDA_DRIVER="+gputest.CUDALibrary(t)))
 }
 
+func TestScriptsOnTheStandInNVML(t *testing.T) {
+	testscript.Run(t, scriptParams(t, "testdata/nvml", "CUDA_LIBRARY="+gputest.CUDALibrary(t),
+		"GPUCTL_NVML_LIBRARY="+gputest.NVMLLibrary(t, false), "OLD_NVML="+gputest.NVMLLibrary(t, true)))
+}
+
+// writeExample makes a script of command lines. Where a verdict depends on the machine's timing, any verdict will do.
+func writeExample(t *testing.T, dir, name, lines string) {
+	script := regexp.MustCompile(`(?m)^ *gpuctl `).ReplaceAllString(lines, "exec gpuctl ")
+	script = regexp.MustCompile(`(?m)^exec (gpuctl compare .*|.* --require .*)`).ReplaceAllString(script, "exits 0,6,7 $1")
+	if err := os.WriteFile(filepath.Join(dir, name+".txt"), []byte(script+"\n"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestHelpExamplesRun(t *testing.T) {
 	dir := t.TempDir()
 	var visit func(*cobra.Command)
@@ -95,15 +115,30 @@ func TestHelpExamplesRun(t *testing.T) {
 		if command.Example == "" && !command.HasSubCommands() {
 			t.Errorf("%s has no example", command.CommandPath())
 		}
-		script := strings.ReplaceAll(command.Example, "  gpuctl ", "exec gpuctl ")
-		if err := os.WriteFile(filepath.Join(dir, section(command)+"example.txt"), []byte(script+"\n"), 0o666); err != nil {
-			t.Fatal(err)
-		}
+		writeExample(t, dir, cmp.Or(section(command), "gpuctl"), command.Example)
 		for _, child := range command.Commands() {
 			visit(child)
 		}
 	}
 	visit(newRoot(&invocation{}))
+	testscript.Run(t, scriptParams(t, dir))
+}
+
+// The blocks of a page that are marked sh run in order.
+func TestManualExamplesRun(t *testing.T) {
+	dir := t.TempDir()
+	pages, _ := filepath.Glob("../docs/*.md")
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		lines := ""
+		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllSubmatch(text, -1) {
+			lines += string(block[1])
+		}
+		writeExample(t, dir, filepath.Base(page), lines)
+	}
 	testscript.Run(t, scriptParams(t, dir))
 }
 

@@ -13,6 +13,7 @@ import (
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/cmd/internal/sweep"
 	"gpuctl/gpu/collective"
+	"gpuctl/gpu/devices"
 	"gpuctl/profiler/report"
 )
 
@@ -28,13 +29,15 @@ type sweepFlags struct {
 	begin, end, step string
 	factor           int64
 	selector         string
+	libraries        *devices.Options
 }
 
-func (f *sweepFlags) addFlags(command *cobra.Command, dtypeHelp string) {
+func (f *sweepFlags) addFlags(command *cobra.Command, libraries *devices.Options, dtypeHelp string) {
 	flags := command.Flags()
 	flags.StringVar(&f.backend, "backend", "auto", "where to run: auto, cuda or host")
 	flags.IntSliceVar(&f.Executor.Devices, "devices", nil, "CUDA `ordinals` to use (default all); ranks share them if there are too few")
-	flags.StringVar(&f.Executor.Driver, "cuda-driver", "", "`path` of libcuda, if it is not on the library path")
+	f.libraries = libraries
+	addLibraryFlags(command, libraries)
 	addShapeFlags(command, &f.Shape, 0, "ranks in all (default one on each GPU, and at least 2)")
 	flags.StringSliceVar(&f.sizes, "sizes", nil, "message `sizes`, such as 1K,64M (default 1K to 64M in steps of 4x)")
 	flags.StringVarP(&f.begin, "minbytes", "b", "", "first `size` of a range")
@@ -48,6 +51,7 @@ func (f *sweepFlags) addFlags(command *cobra.Command, dtypeHelp string) {
 	flags.BoolVar(&f.AllowFaulty, "allow-faulty", false, "run plans that race, deadlock or compute the wrong result")
 	addCatalogFlags(command, &f.PlanDirs, &f.selector)
 	completeWith(command, "backend", "auto", "cuda", "host")
+	_ = command.RegisterFlagCompletionFunc("devices", completeDevices(cudaOrdinals))
 }
 
 func addCatalogFlags(command *cobra.Command, dirs *[]string, selector *string) {
@@ -69,7 +73,7 @@ func parseCatalogFlags(dirs []string, selector string) (labels.Selector, error) 
 }
 
 func (f *sweepFlags) complete(command *cobra.Command) (err error) {
-	f.Executor.Backend = collective.Backend(f.backend)
+	f.Executor.Backend, f.Executor.Driver = collective.Backend(f.backend), f.libraries.CUDADriver
 	if f.DTypes, f.Packet, err = f.types.parse(); err != nil {
 		return err
 	}

@@ -47,7 +47,7 @@ written with their size ranges set, for 'run-plan --plans' or for MSCCL++.`,
 			return o.reporter.finish(results, err)
 		},
 	}
-	o.sweep.addFlags(command, "")
+	o.sweep.addFlags(command, &o.reporter.libraries, "")
 	command.Flags().StringVar(&o.dir, "out", "", "write the winners to a `folder`")
 	command.Flags().BoolVar(&o.overwrite, "overwrite", false, "replace the files of an earlier tuning of the same job")
 	o.reporter.addFlags(command, in)

@@ -77,8 +77,10 @@ type Description struct {
 
 // Device is a GPU in use.
 type Device struct {
-	Ordinal     int
-	Name, Arch  string
+	Ordinal    int
+	Name, Arch string
+	// UUID is in the form that CUDA gives, without a prefix.
+	UUID        string
 	MemoryBytes int64
 }
 
@@ -138,7 +140,7 @@ func (e *Executor) openCUDA() error {
 	e.backend = b
 	e.description.Backend, e.description.Driver = CUDA, b.DriverVersion()
 	for _, d := range b.Devices() {
-		e.description.Devices = append(e.description.Devices, Device{d.Ordinal, d.Name, fmt.Sprintf("sm_%d", d.Arch), d.MemoryBytes})
+		e.description.Devices = append(e.description.Devices, Device{d.Ordinal, d.Name, fmt.Sprintf("sm_%d", d.Arch), d.UUID, d.MemoryBytes})
 	}
 	return nil
 }

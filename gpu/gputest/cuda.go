@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"testing"
 
@@ -88,11 +86,8 @@ func CUDALibrary(t testing.TB) string {
 }
 
 func compileCUDA(headers, path string) ([]byte, error) {
-	_, source, _, _ := runtime.Caller(0)
-	compile := exec.Command("cc", "-shared", "-fPIC", "-Wall", "-Werror", "-isystem", headers, "-I../internal/cuda", "-o", path, "testdata/libcuda.c")
-	compile.Dir = filepath.Dir(source)
-	if output, err := compile.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("compiling the stand-in: %w\n%s", err, output)
+	if err := compileLibrary(path, "libcuda.c", "-isystem", headers, "-I../internal/cuda"); err != nil {
+		return nil, err
 	}
 	return os.ReadFile(path)
 }

@@ -80,6 +80,9 @@ func (c *CUDA) deviceCall(name string, a *arguments) int {
 		a.setInt(0, c.device(a[1]).ordinal)
 	case "cuDeviceGetName":
 		copy(slice[byte](&a[0], a[1]), "Simulated GPU (times are not real)\x00")
+	case "cuDeviceGetUuid_v2":
+		// The stand-in NVML lists the GPUs in the opposite order, if it has as many.
+		copy(slice[byte](&a[0], 16), append(make([]byte, 15), byte(len(c.devices)-1-c.device(a[1]).ordinal)))
 	case "cuDeviceTotalMem_v2":
 		a.setWord(0, o.MemoryBytes)
 	case "cuDeviceGetAttribute":

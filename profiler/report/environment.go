@@ -35,6 +35,7 @@ type Device struct {
 	Ordinal     int    `json:"ordinal"`
 	Name        string `json:"name"`
 	Arch        string `json:"arch"`
+	UUID        string `json:"uuid,omitzero"`
 	MemoryBytes int64  `json:"memoryBytes"`
 }
 

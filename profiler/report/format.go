@@ -80,6 +80,10 @@ func NewFile(path string) (*File, error) {
 	if !known {
 		return nil, fmt.Errorf("%s: a report's name must end in .yaml, .json, .csv, .md or .html", path)
 	}
+	return newFile(path, format)
+}
+
+func newFile(path string, format Format) (*File, error) {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}

@@ -17,6 +17,7 @@ type page struct {
 	Tables      []table
 	AllFindings []Finding
 	Pictures    []*picture
+	Charts      []*chart
 	Facts       [][2]string
 }
 
@@ -24,11 +25,17 @@ type page struct {
 type pictured interface{ pictures() []*picture }
 
 func (r *Report) writeHTML(w io.Writer) error {
-	t := r.Results.table(true)
+	// Charts show what a wide table of times would add, and its notes would scroll out of sight.
+	measurements, hasCharts := r.Measurements()
+	t := r.Results.table(!hasCharts)
 	p := page{Report: r, Tables: append([]table{t}, t.More...), AllFindings: append(t.Findings, r.Findings...), Facts: r.Environment.facts()}
 	if results, ok := r.Results.(pictured); ok {
 		p.Pictures = results.pictures()
 	}
+	if results, ok := r.Results.(charted); ok {
+		p.Charts = results.charts()
+	}
+	p.Charts = append(p.Charts, measurementCharts(measurements)...)
 	parsed, err := template.New("page").Funcs(template.FuncMap{
 		"printable": Printable, "ranges": ranges, "plusOne": func(i int) int { return i + 1 },
 	}).Parse(pageTemplate)

@@ -1,13 +1,17 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
 )
 
 // PlanRun is one plan at one size and type.
 type PlanRun struct {
+	// Run numbers the process that measured the row, under --repeat.
+	Run  int    `json:"run,omitzero"`
 	Plan string `json:"plan"`
 	// File is absent for a built-in plan.
 	File       string `json:"file,omitzero"`
@@ -18,8 +22,10 @@ type PlanRun struct {
 	RedOp      string `json:"redop"`
 	InPlace    bool   `json:"inPlace"`
 	// SizeBytes is the size that ran, or the one asked for if the row was skipped.
-	SizeBytes int64  `json:"sizeBytes"`
-	Packet    string `json:"packet,omitzero"`
+	SizeBytes int64 `json:"sizeBytes"`
+	// RequestedSizeBytes is present if the size was rounded down.
+	RequestedSizeBytes int64  `json:"requestedSizeBytes,omitzero"`
+	Packet             string `json:"packet,omitzero"`
 	// Copies is the number of copies that a plan was widened to.
 	Copies int `json:"copies,omitzero"`
 	// Emulated names the channel types that loads and stores stood in for.
@@ -61,6 +67,39 @@ type PlanRuns []PlanRun
 
 func (PlanRuns) kind() string { return "PlanRun" }
 
+// CollectiveWork names a collective call, for a Measurement.
+func CollectiveWork(collective, redOp string, ranks int, dtype string, inPlace bool) string {
+	if redOp != "none" && redOp != "" {
+		collective += " " + redOp
+	}
+	return joinParts(collective, fmt.Sprint(ranks, " ranks"), dtype, map[bool]string{true: "in place", false: "out of place"}[inPlace])
+}
+
+func (runs PlanRuns) measurements() (all []Measurement) {
+	// Files of a folder often share a plan's name.
+	files, shared := map[string]string{}, map[string]bool{}
+	for _, r := range runs {
+		file, seen := files[r.Plan]
+		files[r.Plan], shared[r.Plan] = r.File, shared[r.Plan] || seen && file != r.File
+	}
+	for _, r := range runs {
+		m := Measurement{
+			Work: CollectiveWork(r.Collective, r.RedOp, r.Ranks, r.DType, r.InPlace), SizeBytes: cmp.Or(r.RequestedSizeBytes, r.SizeBytes), RanBytes: r.SizeBytes,
+			Variant: r.Plan, Backend: r.Backend, Run: r.Run, TimeUs: r.TimeUs, Figures: map[string]float64{}, Wrong: r.Wrong != nil && *r.Wrong > 0,
+		}
+		if shared[r.Plan] && r.File != "" {
+			m.Variant = filepath.Base(r.File)
+		}
+		for name, value := range map[string]*float64{"algbw": r.AlgBWGBps, "busbw": r.BusBWGBps} {
+			if value != nil {
+				m.Figures[name] = *value
+			}
+		}
+		all = append(all, m)
+	}
+	return all
+}
+
 func (runs PlanRuns) table(wide bool) table {
 	time := func(pick func(*Times) float64) func(PlanRun) string {
 		return func(r PlanRun) string {
@@ -71,6 +110,7 @@ func (runs PlanRuns) table(wide bool) table {
 		}
 	}
 	return tableOf(runs, wide, []column[PlanRun]{
+		{"RUN", numeric | optional, func(r PlanRun) string { return count(r.Run) }},
 		{"PLAN", 0, func(r PlanRun) string { return r.Plan }},
 		{"COLLECTIVE", wideOnly, func(r PlanRun) string { return r.Collective }},
 		{"BACKEND", 0, func(r PlanRun) string { return r.Backend }},

@@ -116,6 +116,9 @@ func (s *Sweep) measure(ctx context.Context, c *candidate, size int64, dtype ten
 		return row, nil
 	}
 	row.SizeBytes, row.Workers, row.Emulated, row.SharedDevice, row.CacheResident = m.SizeBytes, m.Workers, m.Emulated, m.SharedDevice, m.CacheResident
+	if m.SizeBytes != size {
+		row.RequestedSizeBytes = size
+	}
 	row.Copies, row.CallsPerSample = aboveOne(m.Copies), aboveOne(m.CallsPerSample)
 	if p.PacketScratch {
 		row.Packet = string(s.Packet)

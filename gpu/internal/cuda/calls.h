@@ -10,6 +10,9 @@
 typedef int CUresult, CUdevice, CUdevice_attribute, CUdevice_P2PAttribute, CUjit_option, CUstreamCaptureMode;
 // Handles are integers here, so that Go's collector does not look at them.
 typedef uintptr_t CUdeviceptr, CUcontext, CUmodule, CUfunction, CUstream, CUevent, CUgraph, CUgraphExec;
+typedef struct {
+    char bytes[16];
+} CUuuid;
 #endif
 
 #define DRIVER_CALLS(X)                                                                                              \
@@ -19,6 +22,7 @@ typedef uintptr_t CUdeviceptr, CUcontext, CUmodule, CUfunction, CUstream, CUeven
     X(cuDeviceGetCount, (int *count), (count))                                                                       \
     X(cuDeviceGet, (CUdevice *device, int ordinal), (device, ordinal))                                               \
     X(cuDeviceGetName, (char *name, int room, CUdevice device), (name, room, device))                                \
+    X(cuDeviceGetUuid_v2, (CUuuid *uuid, CUdevice device), (uuid, device))                                           \
     X(cuDeviceGetAttribute, (int *value, CUdevice_attribute which, CUdevice device), (value, which, device))         \
     X(cuDeviceTotalMem_v2, (size_t *bytes, CUdevice device), (bytes, device))                                        \
     X(cuDeviceCanAccessPeer, (int *can, CUdevice device, CUdevice peer), (can, device, peer))                        \

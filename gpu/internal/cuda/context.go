@@ -6,12 +6,15 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"unsafe"
 )
 
 // Device describes a GPU.
 type Device struct {
 	Ordinal int
 	Name    string
+	// UUID lacks the GPU- or MIG- that NVML puts first.
+	UUID string
 	// Arch is the compute capability, such as 90.
 	Arch            int
 	Multiprocessors int
@@ -33,10 +36,14 @@ func (d *Driver) Device(ordinal int) (Device, error) {
 	}
 	var name [256]C.char
 	var bytes C.size_t
+	var uuid C.CUuuid
 	errs := []error{
 		d.check("cuDeviceGetName", C.gpuctl_cuDeviceGetName(d.caller, &name[0], C.int(len(name)), device.handle)),
 		d.check("cuDeviceTotalMem", C.gpuctl_cuDeviceTotalMem_v2(d.caller, &bytes, device.handle)),
+		d.check("cuDeviceGetUuid", C.gpuctl_cuDeviceGetUuid_v2(d.caller, &uuid, device.handle)),
 	}
+	id := C.GoBytes(unsafe.Pointer(&uuid), C.sizeof_CUuuid)
+	device.UUID = fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	attribute := func(which C.CUdevice_attribute) int {
 		var value C.int
 		errs = append(errs, d.check("cuDeviceGetAttribute", C.gpuctl_cuDeviceGetAttribute(d.caller, &value, which, device.handle)))

@@ -1,0 +1,79 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// groupBy keeps the order in which keys first appear.
+func groupBy[T any, K comparable](items []T, key func(T) K) (groups [][]T) {
+	index := map[K]int{}
+	for _, item := range items {
+		k := key(item)
+		if _, known := index[k]; !known {
+			index[k], groups = len(groups), append(groups, nil)
+		}
+		groups[index[k]] = append(groups[index[k]], item)
+	}
+	return groups
+}
+
+func measurementCharts(all []Measurement) (charts []*chart) {
+	timed := slices.DeleteFunc(slices.Clone(all), func(m Measurement) bool { return m.TimeUs == nil })
+	for _, work := range groupBy(timed, func(m Measurement) string { return m.Work }) {
+		if len(groupBy(work, func(m Measurement) int64 { return m.SizeBytes })) < 2 {
+			continue
+		}
+		charts = append(charts, lineChart("Median time: "+work[0].Work, sizeAxis(), timeAxis(), bySize(work, func(m Measurement) float64 { return m.TimeUs.P50 })))
+		for _, figure := range [][2]string{{"busbw", "Bus bandwidth"}, {"algbw", "Bandwidth"}} {
+			if _, known := work[0].Figures[figure[0]]; known {
+				y := axis{title: figure[0] + " (GB/s)", format: plain}
+				charts = append(charts, lineChart(figure[1]+": "+work[0].Work, sizeAxis(), y, bySize(work, func(m Measurement) float64 { return m.Figures[figure[0]] })))
+				break
+			}
+		}
+	}
+	if len(timed) > 0 {
+		charts = append(charts, distributions(timed))
+	}
+	return charts
+}
+
+// bySize gives each variant a series. A point is the median over runs.
+func bySize(work []Measurement, value func(Measurement) float64) (all []series) {
+	for _, variant := range groupBy(work, func(m Measurement) string { return m.Variant }) {
+		s, values := series{name: variant[0].Variant}, map[int64][]float64{}
+		for _, m := range variant {
+			values[m.SizeBytes] = append(values[m.SizeBytes], value(m))
+		}
+		for _, size := range slices.Sorted(maps.Keys(values)) {
+			s.points = append(s.points, [2]float64{float64(size), Summarize(values[size]).P50})
+		}
+		all = append(all, s)
+	}
+	return all
+}
+
+func distributions(timed []Measurement) *chart {
+	var rows []strip
+	oneWork := len(groupBy(timed, func(m Measurement) string { return m.Work })) == 1
+	for _, m := range timed {
+		if oneWork && m.SizeBytes > 0 {
+			m.Work, m.Variant = m.Variant, ""
+		}
+		t, run := *m.TimeUs, ""
+		if m.Run > 0 {
+			run = fmt.Sprint("run ", m.Run)
+		}
+		title := fmt.Sprintf("min %s, p50 %s, p90 %s, p99 %s, max %s µs", figure(t.Min), figure(t.P50), figure(t.P90), figure(t.P99), figure(t.Max))
+		span := func(from, to float64, class string) mark {
+			return mark{from: from / max(t.P50, 1e-6), to: to / max(t.P50, 1e-6), class: class, title: title}
+		}
+		rows = append(rows, strip{joinParts(m.Name(), m.Variant, run), []mark{
+			span(t.Min, t.Max, "series0 thin"), span(t.Min, t.P90, "series0 thick"), span(t.P99, t.P99, "series1"),
+		}})
+	}
+	x := ratioAxis("time of a sample, relative to the row's median")
+	return stripChart("Latency distribution", "The bar runs from the minimum to p90, the dot is p99, and the line ends at the maximum.", x, rows)
+}
