@@ -136,8 +136,12 @@ func (r *reporter) finish(results report.Results, failure error) error {
 	for _, file := range r.files {
 		err = errors.Join(err, file.Save(whole))
 	}
-	err = errors.Join(err, r.format(whole, r.stdout))
-	code := exit.Graver(exit.Graver(r.code, exit.Of(failure)), exit.Of(err))
+	code := exit.Graver(r.code, exit.Of(failure))
+	// After a failure a template may find no results, which must not hide the failure's code.
+	if printErr := r.format(whole, r.stdout); code == exit.Passed {
+		err = errors.Join(err, printErr)
+	}
+	code = exit.Graver(code, exit.Of(err))
 	if code == exit.Passed {
 		return nil
 	}

@@ -76,6 +76,10 @@ func Parse(text []byte) (*Report, error) {
 	if err := json.Unmarshal(text, &saved); err != nil {
 		return nil, err
 	}
+	// Findings come last, and YAML that is cut short may still parse.
+	if saved.Results == nil || saved.Findings == nil {
+		return nil, errors.New("the report lacks its results or findings; it may be cut short")
+	}
 	saved.Report.Results, err = parseResults(saved.Kind, saved.Results)
 	return &saved.Report, err
 }
@@ -99,9 +103,6 @@ func parseResults(kind string, text jsontext.Value) (Results, error) {
 	for _, empty := range kinds() {
 		if empty.kind() != kind {
 			continue
-		}
-		if text == nil {
-			return nil, errors.New("the report has no results; it may be cut short")
 		}
 		results := reflect.New(reflect.TypeOf(empty))
 		if err := json.Unmarshal(text, results.Interface()); err != nil {
