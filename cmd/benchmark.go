@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu/cluster"
 	"gpuctl/plans"
 	"gpuctl/profiler/compare"
 	"gpuctl/profiler/report"
@@ -50,6 +51,8 @@ func (r *reporter) addBenchmarkFlags(command *cobra.Command, example string, fig
 			return exit.Errorf(exit.Usage, "--repeat must be 1 to %d", mostRepeats)
 		case repeats == 1:
 			return once(command, args)
+		case cluster.Launched():
+			return exit.Errorf(exit.Usage, "--repeat cannot start fresh processes within a launcher's job; launch several times, each with its own --report")
 		}
 		if err := r.complete(); err != nil {
 			return err

@@ -82,7 +82,7 @@ func terminal(stream io.Writer) *os.File {
 // Progress draws a bar on a terminal. It redraws only when called, so never during a timed call.
 func (r *reporter) Progress(what string, done, total int) {
 	file := terminal(r.stderr)
-	if file == nil {
+	if file == nil || r.quiet {
 		return
 	}
 	if r.bar == nil || r.bar.GetMax() != total {
@@ -103,7 +103,7 @@ func (r *reporter) clearProgress() {
 
 // Opened records the back end, and says which one auto took.
 func (r *reporter) Opened(on collective.Description) {
-	r.environment.CPU.Kernels, r.environment.Driver = on.Kernels, on.Driver
+	r.environment.CPU.Kernels, r.environment.Driver, r.environment.Against = on.Kernels, on.Driver, on.Peer
 	for _, d := range on.Devices {
 		r.environment.Devices = append(r.environment.Devices, report.Device(d))
 	}
@@ -121,11 +121,15 @@ func (r *reporter) watchGPUs() { r.stopWatching = devices.Watch(r.libraries, r.e
 // finish prints and saves the report, also after a failure, and returns the command's error.
 func (r *reporter) finish(results report.Results, failure error) error {
 	r.clearProgress()
+	var watched []report.Finding
 	if r.stopWatching != nil {
-		for _, finding := range r.stopWatching() {
-			r.Found(exit.Passed, finding)
-		}
+		watched = r.stopWatching()
 	}
+	watched, gatherErr := r.fromAllProcesses(watched)
+	for _, finding := range watched {
+		r.Found(exit.Passed, finding)
+	}
+	failure = errors.Join(failure, gatherErr)
 	r.checkRequirements(results)
 	if failure != nil && !errors.Is(failure, errAlreadyShown) {
 		r.findings = append(r.findings, report.Finding{Kind: "failure", Severity: "error", Message: failure.Error()})

@@ -16,6 +16,7 @@ import (
 
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/cmd/internal/suggest"
+	"gpuctl/gpu/cluster"
 	"gpuctl/profiler/report"
 )
 
@@ -26,6 +27,9 @@ type invocation struct {
 	stdout, stderr io.Writer
 	// started is set once the command line has been accepted.
 	started bool
+	// world is set under a launcher, where only process 0 is not quiet.
+	world *cluster.World
+	quiet bool
 }
 
 // Main runs gpuctl with the arguments that follow its name, and returns the exit code.
@@ -36,20 +40,20 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRoot(in)
 	root.SetArgs(append([]string{}, args...))
 	command, err := root.ExecuteContextC(ctx)
-	if err == nil {
-		return 0
-	}
-	if !in.started {
+	if err != nil && !in.started {
 		err = exit.Errorf(exit.Usage, "%s\nSee '%s --help'.", strings.TrimSpace(err.Error()), command.CommandPath())
 	}
-	if !errors.Is(err, errAlreadyShown) {
+	if err != nil && !errors.Is(err, errAlreadyShown) {
 		in.say("error: " + err.Error())
 	}
-	return int(exit.Of(err))
+	return in.leave(err)
 }
 
 // say writes to stderr. There is nowhere to report a failure of that.
 func (in *invocation) say(text string) {
+	if in.quiet {
+		return
+	}
 	for line := range strings.SplitSeq(text, "\n") {
 		_, _ = fmt.Fprintln(in.stderr, report.Printable(strings.ReplaceAll(line, "\t", "  ")))
 	}

@@ -30,26 +30,32 @@ func newRunPlan(in *invocation) *cobra.Command {
 For a collective, a plan is picked for each size.
 
 Sizes and bandwidths mean what they do in nccl-tests. A size is rounded down to one
-that the plan accepts, and the row shows the size that ran.`,
+that the plan accepts, and the row shows the size that ran.
+
+Under mpirun or srun the processes join through MPI, and process 0 reports.`,
 		Example: `  gpuctl run-plan allreduce -b 1K -e 1M -f 4
   gpuctl run-plan allgather/ring -g 4 -d bfloat16 --sizes 64K -o yaml
   gpuctl run-plan configs/allreduce.json --sizes 4K --report run.html`,
 		Args:              needs("a plan or a collective, such as allreduce", 0),
 		ValidArgsFunction: completePlans,
 		RunE: func(command *cobra.Command, args []string) error {
-			if err := o.reporter.complete(); err != nil {
-				return err
-			}
 			if err := o.complete(command, args); err != nil {
 				return err
 			}
-			return o.run(command.Context())
+			s, err := o.sweep.start(command, &o.reporter, len(o.sources))
+			if err != nil {
+				return err
+			}
+			return o.run(command.Context(), s)
 		},
 	}
 	o.sweep.addFlags(command, &o.reporter.libraries, "; or several, or all")
 	command.Flags().StringVar(&o.sweep.SaveDir, "save", "", "write each rank's input and output to a `folder`, as .npy files")
+	command.Flags().StringVar((*string)(&o.sweep.Executor.Against), "against", "", "also time the same collective of a `library`: mpi or nccl")
+	command.Flags().StringVar(&o.sweep.Executor.NCCLLibrary, "nccl-library", "", "`path` of libnccl, if it is not on the library path")
+	completeWith(command, "against", "mpi", "nccl")
 	o.reporter.addFlags(command, in)
-	o.reporter.addBenchmarkFlags(command, "'busbw>=460@8G' or 'p99<=2ms'", "algbw", "busbw")
+	o.reporter.addBenchmarkFlags(command, "'busbw>=460@8G' or 'p99<=2ms'", "algbw", "busbw", "speedup")
 	return command
 }
 
@@ -68,8 +74,7 @@ func (o *runPlanOptions) complete(command *cobra.Command, args []string) error {
 	return nil
 }
 
-func (o *runPlanOptions) run(ctx context.Context) error {
-	s := sweep.New(o.sweep.Options, &o.reporter)
+func (o *runPlanOptions) run(ctx context.Context, s *sweep.Sweep) error {
 	rows, err := s.Run(ctx, o.sources)
 	measured := slices.ContainsFunc(rows, func(r report.PlanRun) bool { return r.TimeUs != nil })
 	if err = errors.Join(err, s.Close()); err == nil && !measured && o.reporter.code == exit.Passed {

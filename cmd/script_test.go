@@ -35,6 +35,9 @@ func mainWithStandIn() int {
 		return Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 	}
 	driver, err := gputest.StartCUDA(os.Getenv("GPUCTL_CUDA_DRIVER"), options)
+	if library := os.Getenv("GPUCTL_NCCL_LIBRARY"); err == nil && library != "" {
+		err = driver.ServeNCCL(library)
+	}
 	if err == nil {
 		code := Main(os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 		if err = driver.Close(); err == nil {
@@ -92,6 +95,10 @@ func TestScripts(t *testing.T) { testscript.Run(t, scriptParams(t, "testdata/scr
 
 func TestScriptsOnTheStandInDriver(t *testing.T) {
 	testscript.Run(t, scriptParams(t, "testdata/standin", "GPUCTL_CUDA_DRIVER="+gputest.CUDALibrary(t)))
+}
+
+func TestScriptsOnTheStandInNCCL(t *testing.T) {
+	testscript.Run(t, scriptParams(t, "testdata/nccl", "GPUCTL_CUDA_DRIVER="+gputest.CUDALibrary(t), "GPUCTL_NCCL_LIBRARY="+gputest.NCCLLibrary(t)))
 }
 
 func TestScriptsOnTheStandInNVML(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/cmd/internal/sweep"
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective"
 	"gpuctl/gpu/devices"
 	"gpuctl/profiler/report"
@@ -30,6 +31,7 @@ type sweepFlags struct {
 	factor           int64
 	selector         string
 	libraries        *devices.Options
+	launch           cluster.Options
 }
 
 func (f *sweepFlags) addFlags(command *cobra.Command, libraries *devices.Options, dtypeHelp string) {
@@ -38,7 +40,9 @@ func (f *sweepFlags) addFlags(command *cobra.Command, libraries *devices.Options
 	flags.IntSliceVar(&f.Executor.Devices, "devices", nil, "CUDA `ordinals` to use (default all); ranks share them if there are too few")
 	f.libraries = libraries
 	addLibraryFlags(command, libraries)
-	addShapeFlags(command, &f.Shape, 0, "ranks in all (default one on each GPU, and at least 2)")
+	addShapeFlags(command, &f.Shape, 0, "ranks in each process (default one on each GPU and at least 2, or 1 under a launcher)")
+	flags.StringVar(&f.launch.Library, "mpi-library", "", "`path` of libmpi, if it is not on the library path")
+	flags.BoolVar(&f.launch.SeparateNodes, "separate-nodes", false, "count each process as a node, to rehearse a cluster on one machine")
 	flags.StringSliceVar(&f.sizes, "sizes", nil, "message `sizes`, such as 1K,64M (default 1K to 64M in steps of 4x)")
 	flags.StringVarP(&f.begin, "minbytes", "b", "", "first `size` of a range")
 	flags.StringVarP(&f.end, "maxbytes", "e", "", "last `size` of a range")
@@ -83,7 +87,7 @@ func (f *sweepFlags) complete(command *cobra.Command) (err error) {
 	if f.Sizes, err = f.parseSizes(command); err != nil {
 		return exit.With(exit.Usage, err)
 	}
-	return cmp.Or(validateShape(f.Shape), exit.With(exit.Usage, f.validate(command)))
+	return exit.With(exit.Usage, f.validate(command))
 }
 
 func (f *sweepFlags) validate(command *cobra.Command) error {
@@ -96,6 +100,12 @@ func (f *sweepFlags) validate(command *cobra.Command) error {
 		return fmt.Errorf("--iters must be 1 to %d", collective.MaxSamples)
 	case f.Warmup < 0 || f.Warmup > collective.MaxSamples:
 		return fmt.Errorf("--warmup must be 0 to %d", collective.MaxSamples)
+	case !slices.Contains([]collective.Peer{"", collective.MPI, collective.NCCL}, f.Executor.Against):
+		return fmt.Errorf("--against takes mpi or nccl, not %q", f.Executor.Against)
+	case f.Executor.Against == collective.MPI && (f.backend == "cuda" || !cluster.Launched()):
+		return errors.New("--against mpi runs on the host, with one rank in each process; start it like: mpirun -np 2 gpuctl run-plan allreduce --against mpi")
+	case f.Executor.Against == collective.NCCL && f.backend == "host":
+		return errors.New("--against nccl needs GPUs, and --backend host uses none")
 	case f.Executor.Timeout <= 0:
 		return errors.New("--timeout must be above 0")
 	}

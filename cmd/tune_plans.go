@@ -39,7 +39,11 @@ written with their size ranges set, for 'run-plan --plans' or for MSCCL++.`,
 			if err := o.complete(command, args[0]); err != nil {
 				return err
 			}
-			tuned, err := o.tune(command.Context())
+			s, err := o.sweep.start(command, &o.reporter, 1)
+			if err != nil {
+				return err
+			}
+			tuned, err := o.tune(command.Context(), s)
 			var results report.PlanTunings
 			for _, t := range tuned {
 				results = append(results, t.PlanTuning)
@@ -55,9 +59,6 @@ written with their size ranges set, for 'run-plan --plans' or for MSCCL++.`,
 }
 
 func (o *tunePlansOptions) complete(command *cobra.Command, collective string) error {
-	if err := o.reporter.complete(); err != nil {
-		return err
-	}
 	if err := o.sweep.complete(command); err != nil {
 		return err
 	}
@@ -70,14 +71,14 @@ func (o *tunePlansOptions) complete(command *cobra.Command, collective string) e
 	return nil
 }
 
-func (o *tunePlansOptions) tune(ctx context.Context) (tuned []sweep.Tuned, err error) {
-	s := sweep.New(o.sweep.Options, &o.reporter)
+func (o *tunePlansOptions) tune(ctx context.Context, s *sweep.Sweep) (tuned []sweep.Tuned, err error) {
 	defer func() { err = errors.Join(err, s.Close()) }()
 	var folder *sweep.Folder
-	if o.dir != "" {
-		if folder, err = s.Folder(o.dir, o.collective, o.overwrite); err != nil {
-			return nil, err
-		}
+	if o.dir != "" && o.reporter.world.Index() == 0 {
+		folder, err = s.Folder(o.dir, o.collective, o.overwrite)
+	}
+	if err := o.reporter.world.Meet(ctx, "opening the folder", err); err != nil {
+		return nil, err
 	}
 	switch tuned, err = s.Tune(ctx, o.collective); {
 	case err == nil && len(tuned) == 0:

@@ -7,12 +7,14 @@ package collective
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"gpuctl/gpu"
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/collective/internal/host"
 	"gpuctl/gpu/collective/internal/nvidia"
@@ -59,7 +61,21 @@ type Options struct {
 	Timeout time.Duration
 	// AllowFaulty lets Execute run plans that fail verification.
 	AllowFaulty bool
+	// World spreads Measure's ranks evenly over a job's processes. All must make the same calls, and get the same results.
+	World *cluster.World
+	// Against is a library whose own collective Measure times too. NCCLLibrary is the path of libnccl, if need be.
+	Against     Peer
+	NCCLLibrary string
 }
+
+// Peer is a library that plans are timed against.
+type Peer = backend.Peer
+
+// The peers. MPI runs on the host, with one rank in each process. NCCL needs a GPU for each rank.
+const (
+	MPI  = backend.MPI
+	NCCL = backend.NCCL
+)
 
 // Description says what an Executor runs on.
 type Description struct {
@@ -73,6 +89,8 @@ type Description struct {
 	// Driver is the CUDA version that the driver supports, such as 12.8.
 	Driver  string
 	Devices []Device
+	// Peer is the name and version of the library of Options.Against.
+	Peer string
 }
 
 // Device is a GPU in use.
@@ -102,47 +120,81 @@ func Open(options Options) (*Executor, error) {
 	options.Backend = cmp.Or(options.Backend, Auto)
 	options.Timeout = cmp.Or(options.Timeout, DefaultTimeout)
 	e := &Executor{options: options}
-	var err error
-	switch options.Backend {
-	case Host:
-		err = e.openHost()
-	case CUDA:
-		err = e.openCUDA()
-	case Auto:
-		if err = e.openCUDA(); errors.Is(err, gpu.ErrNotSupported) && options.Devices == nil {
-			e.description.WhyHost = err.Error()
-			err = e.openHost()
-		}
-	default:
-		err = fmt.Errorf("unknown back end %q; choose auto, cuda or host", options.Backend)
-	}
-	if err != nil {
-		return nil, err
+	if err := e.open(context.Background()); err != nil {
+		return nil, errors.Join(err, e.Close())
 	}
 	return e, nil
 }
 
-func (e *Executor) openHost() error {
-	b, err := host.Open(host.Options{})
+func (e *Executor) open(ctx context.Context) error {
+	gpus, err := e.findGPUs()
+	if e.description.Backend = Host; gpus != nil {
+		e.backend, e.description.Backend = gpus, CUDA
+	}
+	if err := e.options.World.Meet(ctx, "looking for GPUs", err); err != nil {
+		return err
+	}
+	if difference, err := e.options.World.Difference(ctx, map[string]string{"back end": string(e.description.Backend)}); difference != "" || err != nil {
+		return cmp.Or(err, errors.New(difference))
+	}
+	if gpus != nil {
+		err = e.openCUDA(ctx, gpus)
+	} else {
+		err = e.openHost(ctx)
+	}
+	return e.options.World.Meet(ctx, "opening the back end", err)
+}
+
+// findGPUs returns nil if the host is to be used.
+func (e *Executor) findGPUs() (*nvidia.Backend, error) {
+	switch o := e.options; {
+	case o.Backend != Auto && o.Backend != CUDA && o.Backend != Host:
+		return nil, fmt.Errorf("unknown back end %q; choose auto, cuda or host", o.Backend)
+	case o.Against != "" && (o.Against != MPI || o.Backend == CUDA) && (o.Against != NCCL || o.Backend == Host):
+		return nil, fmt.Errorf("plans are timed against mpi on the host and against nccl on GPUs, not against %s on %s", o.Against, o.Backend)
+	case o.Backend == Host || o.Against == MPI:
+		return nil, nil
+	}
+	gpus, err := nvidia.Open(nvidia.Options{Driver: e.options.Driver, Devices: e.options.Devices})
+	if o := e.options; errors.Is(err, gpu.ErrNotSupported) && o.Backend == Auto && o.Devices == nil && o.Against == "" {
+		e.description.WhyHost = err.Error()
+		return nil, nil
+	}
+	return gpus, err
+}
+
+func (e *Executor) openHost(ctx context.Context) error {
+	w := e.options.World
+	if e.options.Against == MPI {
+		if w == nil {
+			return errors.New("timing against MPI needs a process for each rank; start them with mpirun or srun")
+		}
+		e.description.Peer = w.MPI.Version
+	}
+	shares, err := cluster.Combine(ctx, w, "sharing out cores", host.UsableCPUs(), nil, func(usable [][]int) [][]int { return host.ShareCPUs(usable, w.Processes()) })
 	if err != nil {
 		return err
 	}
-	e.backend = b
-	e.description.Backend, e.description.Kernels, e.description.Workers = Host, b.Kernels, b.Workers
+	b, err := host.Open(host.Options{CPUs: shares[w.Index()]})
+	if err != nil {
+		return err
+	}
+	e.backend, e.description.Kernels, e.description.Workers = b, b.Kernels, b.Workers
 	return nil
 }
 
-func (e *Executor) openCUDA() error {
-	b, err := nvidia.Open(nvidia.Options{Driver: e.options.Driver, Devices: e.options.Devices})
-	if err != nil {
+func (e *Executor) openCUDA(ctx context.Context, b *nvidia.Backend) (err error) {
+	if err := b.TakeShare(ctx, e.options.World); err != nil {
 		return err
 	}
-	e.backend = b
-	e.description.Backend, e.description.Driver = CUDA, b.DriverVersion()
+	e.description.Driver = b.DriverVersion()
 	for _, d := range b.Devices() {
 		e.description.Devices = append(e.description.Devices, Device{d.Ordinal, d.Name, fmt.Sprintf("sm_%d", d.Arch), d.UUID, d.MemoryBytes})
 	}
-	return nil
+	if e.options.Against == NCCL {
+		e.description.Peer, err = b.LoadNCCL(e.options.NCCLLibrary)
+	}
+	return err
 }
 
 // Describe says what the executor runs on.
@@ -155,6 +207,10 @@ func (e *Executor) Close() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.backend == nil {
+		return nil
+	}
+	if e.options.World.Err() != nil {
+		// The process is about to be aborted, and MPI or a peer may still use its memory.
 		return nil
 	}
 	err := errors.Join(e.loaded.close(), e.backend.Close())

@@ -90,7 +90,7 @@ func runChecked(t *testing.T, b backend.Backend, job backend.Job) (err error) {
 	if job.Timeout == 0 {
 		job.Timeout = time.Minute
 	}
-	trial, err := check.NewTrial(b, job)
+	trial, err := check.NewTrial(t.Context(), b, job)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"gpuctl/gpu"
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/tensor"
 	"gpuctl/plans"
@@ -34,6 +35,9 @@ type Call struct {
 func (e *Executor) Execute(ctx context.Context, rank int, call Call) error {
 	if call.Plan == nil {
 		return errors.New("the call has no plan")
+	}
+	if e.options.World != nil {
+		return fmt.Errorf("a call of Execute across processes is %w", gpu.ErrNotSupported)
 	}
 	if ranks := len(call.Plan.Ranks); rank < 0 || rank >= ranks {
 		return fmt.Errorf("rank %d is out of range (the plan has %d ranks)", rank, ranks)

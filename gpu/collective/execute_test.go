@@ -160,9 +160,7 @@ func TestArithmeticOnAnyBits(t *testing.T) {
 			for _, dtype := range tensor.DTypes() {
 				p := fixture(t, name)
 				b, size := e.open(t, p), dtype.Size()
-				trial, err := check.NewTrial(b, backend.Job{Layout: program.Layout{Program: p, ChunkBytes: chunkBytes}, DType: dtype, Packet: LL16, Timeout: time.Minute})
-				must(t, err)
-				inputs, output := runOnRandomBits(t, b, trial, 2*chunkBytes)
+				inputs, output := runOnRandomBits(t, b, backend.Job{Layout: program.Layout{Program: p, ChunkBytes: chunkBytes}, DType: dtype, Packet: LL16, Timeout: time.Minute})
 				for at := 0; at < len(output); at += size {
 					x, y, got := element(inputs[0][at:at+size]), element(inputs[1][at:at+size]), element(output[at:at+size])
 					want := reference(name, dtype, x, y)
@@ -175,12 +173,15 @@ func TestArithmeticOnAnyBits(t *testing.T) {
 	}, hostEngine("portable"), hostEngine("avx2"), hostEngine("avx512"))
 }
 
-func runOnRandomBits(t *testing.T, b backend.Backend, trial *check.Trial, bytes int64) (inputs [2][]byte, output []byte) {
+func runOnRandomBits(t *testing.T, b backend.Backend, job backend.Job) (inputs [2][]byte, output []byte) {
+	bytes := job.Layout.Size()
+	trial, err := check.NewTrial(t.Context(), b, job)
+	must(t, err)
 	random := rand.NewChaCha8([32]byte{})
 	var memories [2]backend.Memory
 	bindings := make([]backend.Binding, 2)
 	for rank := range memories {
-		memory, err := b.Alloc(rank, 2, bytes)
+		memory, err := b.Alloc(job, rank, bytes)
 		must(t, err)
 		inputs[rank], memories[rank], bindings[rank] = make([]byte, bytes), memory, backend.Binding{memory.Address(), memory.Address()}
 		_, _ = random.Read(inputs[rank])
@@ -191,7 +192,7 @@ func runOnRandomBits(t *testing.T, b backend.Backend, trial *check.Trial, bytes 
 	}
 	must(t, trial.Instance.Enqueue(t.Context(), bindings, nil), trial.Instance.Wait(t.Context()))
 	output = make([]byte, bytes)
-	_, err := memories[1].ReadAt(output, 0)
+	_, err = memories[1].ReadAt(output, 0)
 	must(t, err, trial.Close(), memories[0].Close(), memories[1].Close())
 	return inputs, output
 }
@@ -219,7 +220,7 @@ func reference(name string, dtype tensor.DType, x, y uint32) uint32 {
 func TestCancellingStopsAHungCall(t *testing.T) {
 	p := plantest.Lower(t, sumPlan("wait"))
 	onEachEngine(t, func(t *testing.T, e engine) {
-		trial, err := check.NewTrial(e.open(t, p), backend.Job{Layout: program.Layout{Program: p, ChunkBytes: 16}, DType: tensor.Int32, Packet: LL16, Timeout: time.Hour})
+		trial, err := check.NewTrial(t.Context(), e.open(t, p), backend.Job{Layout: program.Layout{Program: p, ChunkBytes: 16}, DType: tensor.Int32, Packet: LL16, Timeout: time.Hour})
 		must(t, err)
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		defer cancel()

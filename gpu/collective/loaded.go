@@ -72,7 +72,7 @@ func (l *loadedPlans) switchTo(ctx context.Context, b backend.Backend, job backe
 			return err
 		}
 	}
-	instance, err := b.Load(job)
+	instance, err := b.Load(ctx, job)
 	if err == nil {
 		l.jobs = append(l.jobs, loadedJob{job, instance})
 	}

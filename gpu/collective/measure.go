@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/collective/internal/check"
 	"gpuctl/gpu/tensor"
@@ -42,11 +44,19 @@ type Measurement struct {
 	SizeBytes int64
 	// Checked is false for a program that defines no result.
 	Checked bool
-	// Micros holds the time of each sample in microseconds, per call.
+	// Micros holds the time of each sample in microseconds, per call. It is that of the slowest process.
 	Micros         []float64
 	CallsPerSample int
+	// ProcessMicros has each process's median, if there are several.
+	ProcessMicros []float64
+	// PeerMicros holds the samples of Options.Against. If there are none, PeerError says why.
+	PeerMicros []float64
+	PeerError  error
 	Conditions
 }
+
+// Misfit says why a program cannot run on a world's processes, and which launch would fit. It returns "" if it can.
+func Misfit(p *program.Program, w *cluster.World) string { return backend.Misfit(p, w) }
 
 // Measure checks a program's output, times it, and checks it again on new inputs.
 // A size that the program or the memory does not allow gives a *program.SizeError,
@@ -66,64 +76,93 @@ func (e *Executor) Measure(ctx context.Context, c Case) (m Measurement, err erro
 	if err := e.loaded.wait(ctx); err != nil {
 		return m, err
 	}
-	layout, err := e.fittingLayout(c.Program, c.SizeBytes)
+	if cause := Misfit(c.Program, e.options.World); cause != "" {
+		return m, errors.New(cause)
+	}
+	jobs, err := e.fittingJobs(ctx, c)
 	if err != nil {
 		return m, err
 	}
-	m, err = e.measure(ctx, c, backend.Job{Layout: layout, DType: c.DType, Packet: c.Packet, Timeout: e.options.Timeout})
+	m, err = e.measure(ctx, c, jobs)
 	if errors.Is(err, backend.ErrNoMemory) {
 		err = &program.SizeError{Cause: err.Error()}
 	}
 	return m, err
 }
 
-func (e *Executor) fittingLayout(p *program.Program, size int64) (program.Layout, error) {
-	layout, err := p.Layout(size)
-	if err != nil {
-		return layout, err
+// jobsAt returns the plan's job, and then the peer's if there is one.
+func (e *Executor) jobsAt(c Case, layout program.Layout) []backend.Job {
+	job := backend.Job{Layout: layout, DType: c.DType, Packet: c.Packet, Timeout: e.options.Timeout, World: e.options.World}
+	if e.options.Against == "" || !c.Program.HasPostcondition() {
+		return []backend.Job{job}
 	}
-	if fits, err := e.backend.Fits(layout); fits || err != nil {
-		return layout, err
+	peer := job
+	peer.Peer, peer.Layout.Program = e.options.Against, peerProgram(c.Program, e.options.Against)
+	return []backend.Job{job, peer}
+}
+
+func (e *Executor) fittingJobs(ctx context.Context, c Case) ([]backend.Job, error) {
+	p := c.Program
+	layout, err := p.Layout(c.SizeBytes)
+	if err != nil {
+		return nil, err
+	}
+	fits := func(layout program.Layout) (bool, error) {
+		here, err := e.backend.Fits(e.jobsAt(c, layout)...)
+		return cluster.Combine(ctx, e.options.World, "looking at free memory", here, err, func(all []bool) bool { return !slices.Contains(all, false) })
+	}
+	if yes, err := fits(layout); yes || err != nil {
+		return e.jobsAt(c, layout), err
 	}
 	sizes := p.Sizes()
 	fitting := sort.Search(int((layout.Size()-sizes.Min)/sizes.Step), func(i int) bool {
 		smaller, _ := p.Layout(sizes.Min + int64(i)*sizes.Step)
-		fits, _ := e.backend.Fits(smaller)
-		return !fits
+		yes, _ := fits(smaller)
+		return !yes
 	})
 	tooLarge := &program.SizeError{Cause: "too large for the memory that is free"}
 	if fitting > 0 {
 		tooLarge.Nearest = sizes.Min + int64(fitting-1)*sizes.Step
 	}
-	return layout, tooLarge
+	return nil, cmp.Or(e.options.World.Err(), error(tooLarge))
 }
 
-func (e *Executor) measure(ctx context.Context, c Case, job backend.Job) (m Measurement, err error) {
-	m = Measurement{SizeBytes: job.Layout.Size(), Checked: c.Program.HasPostcondition()}
-	trial, err := check.NewTrial(e.backend, job)
-	if err != nil {
+func (e *Executor) measure(ctx context.Context, c Case, jobs []backend.Job) (m Measurement, err error) {
+	w := e.options.World
+	m = Measurement{SizeBytes: jobs[0].Layout.Size(), Checked: c.Program.HasPostcondition()}
+	var plan, peer contestant
+	if plan.Trial, err = check.NewTrial(ctx, e.backend, jobs[0]); err != nil {
 		return m, err
 	}
-	defer func() { err = errors.Join(err, trial.Close()) }()
-	m.Conditions = trial.Instance.Conditions()
-	if err := trial.Check(ctx, c.SaveDir); err != nil {
+	defer func() { err = errors.Join(err, plan.Close(), peer.Close()) }()
+	if m.Conditions, err = cluster.Combine(ctx, w, "describing a job", plan.Instance.Conditions(), nil, mergeConditions); err != nil {
 		return m, err
 	}
-	timing, err := trial.Instance.Time(ctx, trial.Bindings, c.Warmup, cmp.Or(c.Samples, defaultSamples(job.Layout)))
-	if err != nil {
+	if err := plan.Check(ctx, c.SaveDir); err != nil {
 		return m, err
 	}
-	if c.Program.DoubleScratch {
-		// Two calls in a row use both halves.
-		if err := trial.Check(ctx, c.SaveDir); err != nil {
+	if peer.Trial, m.PeerError, err = e.startPeer(ctx, jobs); err != nil {
+		return m, err
+	}
+	if err := takeTurns(ctx, w, c.Warmup, cmp.Or(c.Samples, defaultSamples(jobs[0].Layout)), &plan, &peer); err != nil {
+		return m, err
+	}
+	// Two calls in a row use both halves of a double scratch.
+	for i := 0; i == 0 || i == 1 && c.Program.DoubleScratch; i++ {
+		if err := plan.Check(ctx, c.SaveDir); err != nil {
 			return m, err
 		}
 	}
-	if err := trial.Check(ctx, c.SaveDir); err != nil {
-		return m, err
+	if peer.Trial != nil {
+		if m.PeerError, err = spareThePlan(peer.Check(ctx, "")); err != nil {
+			return m, err
+		}
 	}
-	m.Micros, m.CallsPerSample = timing.Micros, timing.CallsPerSample
-	return m, nil
+	times, err := cluster.Combine(ctx, w, "gathering times", [2][]float64{plan.Micros, peer.Micros}, nil, mergeTimes)
+	if m.Micros, m.CallsPerSample, m.ProcessMicros = times.Slowest[0], plan.CallsPerSample, times.Medians; m.PeerError == nil {
+		m.PeerMicros = times.Slowest[1]
+	}
+	return m, err
 }
 
 // defaultSamples takes many samples where they are cheap, and at least nccl-tests' 20.

@@ -22,6 +22,8 @@ type CUDAOptions struct {
 	MemoryBytes     uint64
 	NoPeerAccess    bool
 	NoPeerAtomics   bool
+	// SeveralProcesses allows CUDA IPC and a proxy. Races are then not looked for, since order passes through other processes.
+	SeveralProcesses bool
 	// Results makes the named functions fail with a code.
 	Results map[string]int
 	// Rewrite changes PTX before it is loaded, to plant a fault.
@@ -49,6 +51,7 @@ type CUDA struct {
 	host   sim.Order
 	nanos  int
 	faults []error
+	group  *ncclGroup
 	// crashed makes every later wait fail, as a fault in a kernel does.
 	crashed bool
 }
@@ -99,6 +102,7 @@ func StartCUDA(library string, o CUDAOptions) (*CUDA, error) {
 		Path: library, options: o, machine: sim.NewMachine(), random: rand.New(rand.NewPCG(o.Seed, 0)),
 		current: map[int][]*device{}, objects: map[uint64]object{},
 	}
+	c.machine.Unchecked = o.SeveralProcesses
 	for ordinal := range cmp.Or(o.Devices, 1) {
 		d := &device{ordinal: ordinal}
 		d.defaultStream = c.newStream(d)

@@ -3,6 +3,7 @@ package gputest
 import (
 	"bytes"
 	"fmt"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -36,7 +37,7 @@ type object struct {
 type memory struct {
 	*sim.Allocation
 	bytes uint64
-	// free is set for mapped host memory.
+	// free is set for memory outside Go's heap.
 	free func()
 }
 
@@ -63,6 +64,9 @@ func (c *CUDA) call(name string, a *arguments) (result int) {
 	}()
 	if result, planted := c.options.Results[name]; planted {
 		return result
+	}
+	if strings.HasPrefix(name, "nccl") {
+		return c.ncclCall(name, a)
 	}
 	return c.deviceCall(name, a)
 }
@@ -184,13 +188,17 @@ func (c *CUDA) memoryCall(d *device, name string, a *arguments) int {
 	case "cuMemFree_v2":
 		c.drain(d)
 		m := remove[*memory](c, d, a[0])
-		c.machine.Unmap(m.Allocation)
+		c.release(m)
 		d.usedBytes -= m.bytes
 	case "cuMemFreeHost":
 		c.drain(c.devices...)
-		m := remove[*memory](c, nil, a[0])
-		c.machine.Unmap(m.Allocation)
-		m.free()
+		c.release(remove[*memory](c, nil, a[0]))
+	case "cuIpcGetMemHandle":
+		c.export(find[*memory](c, d, a[1]), slice[byte](&a[0], ipcHandleBytes))
+	case "cuIpcOpenMemHandle_v2":
+		a.setWord(0, c.attach(d, slice[byte](&a[1], ipcHandleBytes)))
+	case "cuIpcCloseMemHandle":
+		c.release(remove[attached](c, d, a[0]).memory)
 	case "cuMemcpyHtoD_v2":
 		c.enqueueWrite(d.defaultStream, a[0], bytes.Clone(slice[byte](&a[1], a[2])))
 	case "cuMemsetD8_v2":
@@ -199,7 +207,7 @@ func (c *CUDA) memoryCall(d *device, name string, a *arguments) int {
 		from, to := a[1], slice[byte](&a[0], a[2])
 		c.enqueueAction(d.defaultStream, func(s *stream) { copy(to, c.reach(s, from, uint64(len(to)), false)) })
 		return c.synchronize(d.defaultStream)
-	case "cuMemcpyDtoDAsync_v2":
+	case "cuMemcpyDtoDAsync_v2", "cuMemcpyAsync":
 		to, from, length := a[0], a[1], a[2]
 		c.enqueueAction(c.stream(d, a[3]), func(s *stream) { copy(c.reach(s, to, length, true), c.reach(s, from, length, false)) })
 	default:

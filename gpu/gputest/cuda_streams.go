@@ -164,6 +164,14 @@ func (c *CUDA) streamCall(d *device, name string, a *arguments) int {
 	return success
 }
 
+// queryPatience is short if kernels may be waiting for the host to serve them.
+func (c *CUDA) queryPatience() time.Duration {
+	if c.options.SeveralProcesses {
+		return 200 * time.Microsecond
+	}
+	return 100 * time.Millisecond
+}
+
 func (c *CUDA) eventCall(d *device, name string, a *arguments) int {
 	switch name {
 	case "cuEventCreate":
@@ -180,7 +188,7 @@ func (c *CUDA) eventCall(d *device, name string, a *arguments) int {
 		}
 	case "cuEventQuery":
 		if r := find[*event](c, d, a[0]).last; r != nil {
-			if !c.runUntil(func() bool { return r.reached }, 100*time.Millisecond) {
+			if !c.runUntil(func() bool { return r.reached }, c.queryPatience()) {
 				return notReady
 			}
 			c.host.Join(r.order)

@@ -132,6 +132,10 @@ func allReduceHierarchical(j *job) {
 		r.Meet(r.neighbours()...)
 		r.Together(func() {
 			for _, part := range parts {
+				if r.InPlace && r.RanksPerNode == 1 {
+					// A rank that is alone has its node's sum already.
+					break
+				}
 				r.Reduce([]chunks{r.output(part)}, across(r.input(part), r.neighbours()))
 			}
 		})

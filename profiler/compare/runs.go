@@ -154,6 +154,7 @@ func parse(text []byte) ([]Run, error) {
 func factsOf(e report.Environment) map[string]string {
 	facts := map[string]string{
 		"gpuctl": e.Version, "the host": e.Host, "the system": e.OS, "the CUDA driver": e.Driver,
+		"MPI": e.MPI, "the number of processes": fmt.Sprint(max(e.Processes, 1)),
 		"the CPU": strings.TrimSpace(fmt.Sprintf("%d x %s %s", e.CPU.Count, e.CPU.Model, e.CPU.Kernels)),
 	}
 	if len(e.Devices) > 0 {

@@ -15,6 +15,11 @@ type Environment struct {
 	Host    string    `json:"host,omitzero"`
 	OS      string    `json:"os"`
 	CPU     CPU       `json:"cpu"`
+	// Processes and MPI are set under a launcher. The rest describes process 0.
+	Processes int    `json:"processes,omitzero"`
+	MPI       string `json:"mpi,omitzero"`
+	// Against is the library that plans were timed against.
+	Against string `json:"against,omitzero"`
 	// Driver is the CUDA version that the driver supports.
 	Driver    string            `json:"driver,omitzero"`
 	Devices   []Device          `json:"devices,omitempty"`

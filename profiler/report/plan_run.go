@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -31,6 +32,8 @@ type PlanRun struct {
 	// Emulated names the channel types that loads and stores stood in for.
 	Emulated     []string `json:"emulated,omitempty"`
 	SharedDevice bool     `json:"sharedDevice,omitzero"`
+	// Transport is mpi if port channels reached other processes, or staged if they also passed through host memory.
+	Transport string `json:"transport,omitzero"`
 	// CacheResident says that the buffers fit a GPU's L2 cache.
 	CacheResident bool `json:"cacheResident,omitzero"`
 	// Workers counts the host's threads.
@@ -44,10 +47,41 @@ type PlanRun struct {
 	BusBWGBps *float64 `json:"busbwGBps,omitzero"`
 	// Wrong counts elements. It is absent if the plan defines no result.
 	Wrong *int64 `json:"wrong,omitzero"`
+	// Processes has each one's median, if there are several. A sample of TimeUs is the slowest one's.
+	Processes      []ProcessTime `json:"processes,omitempty"`
+	SlowestProcess *int          `json:"slowestProcess,omitzero"`
+	Against        *PeerRun      `json:"against,omitzero"`
 	// Skipped says why the row did not run.
 	Skipped          string `json:"skipped,omitzero"`
 	NearestSizeBytes int64  `json:"nearestSizeBytes,omitzero"`
 }
+
+// ProcessTime is one process's part in a row.
+type ProcessTime struct {
+	Process int     `json:"process"`
+	Host    string  `json:"host"`
+	P50Us   float64 `json:"p50Us"`
+}
+
+// PeerRun is another library's time for the same work.
+type PeerRun struct {
+	Library string `json:"library"`
+	TimeUs  *Times `json:"timeUs,omitzero"`
+	// Speedup is its median time over the plan's.
+	Speedup *float64 `json:"speedup,omitzero"`
+	Skipped string   `json:"skipped,omitzero"`
+}
+
+// SetPeer adds a peer's samples, or why there are none. Call SetTimes first.
+func (r *PlanRun) SetPeer(library string, micros []float64, skipped error) {
+	if r.Against = (&PeerRun{Library: library, TimeUs: Summarize(micros)}); skipped != nil {
+		r.Against.Skipped = skipped.Error()
+	} else if r.TimeUs.P50 > 0 {
+		r.Against.Speedup = new(round(r.Against.TimeUs.P50 / r.TimeUs.P50))
+	}
+}
+
+func (r PlanRun) peer() PeerRun { return *cmp.Or(r.Against, &PeerRun{}) }
 
 // SetTimes fills in the time and bandwidths from samples in microseconds.
 func (r *PlanRun) SetTimes(micros []float64) {
@@ -90,7 +124,7 @@ func (runs PlanRuns) measurements() (all []Measurement) {
 		if shared[r.Plan] && r.File != "" {
 			m.Variant = filepath.Base(r.File)
 		}
-		for name, value := range map[string]*float64{"algbw": r.AlgBWGBps, "busbw": r.BusBWGBps} {
+		for name, value := range map[string]*float64{"algbw": r.AlgBWGBps, "busbw": r.BusBWGBps, "speedup": r.peer().Speedup} {
 			if value != nil {
 				m.Figures[name] = *value
 			}
@@ -108,6 +142,10 @@ func (runs PlanRuns) table(wide bool) table {
 			}
 			return figure(pick(r.TimeUs))
 		}
+	}
+	peer := ""
+	for _, r := range runs {
+		peer = cmp.Or(peer, Printable(r.peer().Library))
 	}
 	return tableOf(runs, wide, []column[PlanRun]{
 		{"RUN", numeric | optional, func(r PlanRun) string { return count(r.Run) }},
@@ -132,6 +170,16 @@ func (runs PlanRuns) table(wide bool) table {
 		{"BUSBW(GB/s)", numeric, func(r PlanRun) string { return maybe(r.BusBWGBps, figure) }},
 		{"WRONG", numeric, func(r PlanRun) string {
 			return maybe(r.Wrong, func(n int64) string { return strconv.FormatInt(n, 10) })
+		}},
+		{strings.ToUpper(peer) + "(us)", numeric | optional, func(r PlanRun) string {
+			return maybe(r.peer().TimeUs, func(t Times) string { return figure(t.P50) })
+		}},
+		{"SPEEDUP", numeric | optional, func(r PlanRun) string { return maybe(r.peer().Speedup, figure) }},
+		{"SLOWEST", optional, func(r PlanRun) string {
+			if at := slices.IndexFunc(r.Processes, func(p ProcessTime) bool { return r.SlowestProcess != nil && p.Process == *r.SlowestProcess }); at >= 0 {
+				return fmt.Sprint(r.Processes[at].Process, " on ", r.Processes[at].Host)
+			}
+			return ""
 		}},
 		{"FILE", wideOnly | optional, func(r PlanRun) string { return r.File }},
 		{"NOTES", optional, PlanRun.notes},
@@ -158,6 +206,9 @@ func (r PlanRun) notes() string {
 	note(r.SharedDevice, "ranks share a GPU")
 	note(r.Copies > 1, fmt.Sprintf("widened x%d", r.Copies))
 	note(len(r.Emulated) > 0, "emulated "+strings.Join(r.Emulated, " and "))
+	note(r.Transport == "mpi", "port over MPI")
+	note(r.Transport == "staged", "port over MPI, staged through the host")
+	note(r.peer().Skipped != "", "no peer: "+r.peer().Skipped)
 	note(r.CacheResident, "fits L2")
 	note(r.CallsPerSample > 1, fmt.Sprintf("%d calls a sample", r.CallsPerSample))
 	note(r.TimeUs != nil && r.Wrong == nil, "no result to check")

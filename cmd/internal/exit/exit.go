@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"syscall"
+
+	"gpuctl/gpu/cluster"
 )
 
 // Code is an exit code.
@@ -54,6 +56,9 @@ func Interrupted(signal syscall.Signal) error {
 func Of(err error) Code {
 	if coded, ok := errors.AsType[*Error](err); ok {
 		return coded.Code
+	}
+	if errors.Is(err, cluster.ErrTimeout) {
+		return Hang
 	}
 	if err != nil {
 		return Failed

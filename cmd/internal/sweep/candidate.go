@@ -42,6 +42,9 @@ func (s *Sweep) load(ctx context.Context, from source.Source) (*candidate, error
 		}
 		return err
 	})
+	if err := s.agreeOnPlan(ctx, c, err); err != nil {
+		return nil, err
+	}
 	switch code := exit.Of(err); code {
 	case exit.Passed:
 		return c, nil

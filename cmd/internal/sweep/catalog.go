@@ -21,7 +21,7 @@ type catalog struct {
 	plans.Registry
 	request    plans.Request
 	candidates map[*plans.Handle]*candidate
-	// filtered lists the plans that the tag selector left out.
+	// filtered lists the plans that the tag selector or the launch left out.
 	filtered []plans.Exclusion
 }
 
@@ -35,13 +35,13 @@ func HasTags(selector labels.Selector, tags map[string]uint64) bool {
 }
 
 // tuning returns the selector's limits and the numbers of blocks that are worth trying.
-func tuning(on collective.Description, ranks int) (algorithms.Limits, []int) {
+func tuning(on collective.Description, ranks, processes int) (algorithms.Limits, []int) {
 	if on.Backend == collective.Host {
-		each := min(max(on.Workers/ranks, 1), algorithms.MaxBlocks)
+		each := min(max(on.Workers*processes/ranks, 1), algorithms.MaxBlocks)
 		return algorithms.Limits{OneShotBytes: 512, PacketBytes: 512, BlockBytes: 64 << 10}, slices.Compact([]int{1, min(4, each), each})
 	}
 	limits := algorithms.Limits{OneShotBytes: 128 << 10, PacketBytes: 2 << 20, BlockBytes: 8 << 10}
-	if len(on.Devices) == 1 || ranks > 64 {
+	if len(on.Devices) == 1 && processes == 1 || ranks > 64 {
 		// One GPU is filled by widening.
 		return limits, []int{1}
 	}
@@ -64,7 +64,7 @@ func (s *Sweep) catalog(ctx context.Context, name string, all bool) (*catalog, e
 	if err := s.addFolders(ctx, c); err != nil {
 		return nil, err
 	}
-	limits, widths := tuning(on, shape.Ranks)
+	limits, widths := tuning(on, shape.Ranks, s.Executor.World.Size())
 	c.SetDefaultSelector(algorithms.Selector(limits))
 	severalNodes := shape.RanksPerNode != 0 && shape.RanksPerNode != shape.Ranks
 	for _, a := range algorithms.All() {
@@ -92,32 +92,46 @@ func (s *Sweep) addBuiltIn(ctx context.Context, c *catalog, a algorithms.Algorit
 	}); err != nil {
 		return err
 	}
-	return s.add(c, h, &candidate{plan: h.Plan, program: p})
+	made := &candidate{plan: h.Plan, program: p}
+	if cause := s.misfit(made); cause != "" {
+		return exit.Errorf(exit.Usage, "%s: %s", a.Name, cause)
+	}
+	return s.add(c, h, made)
 }
 
 func (s *Sweep) addFolders(ctx context.Context, c *catalog) error {
+	var files []source.Source
 	for _, dir := range s.PlanDirs {
-		for _, from := range source.Folder(dir) {
-			loaded, err := s.load(ctx, from)
-			if err != nil {
-				return err
-			}
-			if loaded == nil || !strings.EqualFold(loaded.plan.Collective, c.request.Collective) {
+		files = append(files, source.Folder(dir)...)
+	}
+	if err := s.agree(ctx, map[string]string{"the number of files under --plans": strconv.Itoa(len(files))}); err != nil {
+		return err
+	}
+	for _, from := range files {
+		loaded, err := s.load(ctx, from)
+		if err != nil {
+			return err
+		}
+		if loaded == nil || !strings.EqualFold(loaded.plan.Collective, c.request.Collective) {
+			continue
+		}
+		h := plans.Handle{ID: from.Name, Plan: loaded.plan, Tags: loaded.plan.Features()}
+		if len(loaded.plan.Ranks) == c.request.WorldSize {
+			if cause := s.misfit(loaded); cause != "" {
+				c.filtered = append(c.filtered, plans.Exclusion{ID: h.ID, Cause: cause})
+				s.observer.Notice(h.ID + " is left out: " + cause)
 				continue
 			}
-			h := plans.Handle{ID: from.Name, Plan: loaded.plan, Tags: loaded.plan.Features()}
-			if len(loaded.plan.Ranks) == c.request.WorldSize {
-				// A plan's file does not say how its ranks lie on nodes.
-				h.Constraint = c.request.Constraint
-				if admitted, err := s.admit(ctx, loaded); err != nil {
-					return err
-				} else if !admitted {
-					continue
-				}
-			}
-			if err := s.add(c, h, loaded); err != nil {
+			// A plan's file does not say how its ranks lie on nodes.
+			h.Constraint = c.request.Constraint
+			if admitted, err := s.admit(ctx, loaded); err != nil {
 				return err
+			} else if !admitted {
+				continue
 			}
+		}
+		if err := s.add(c, h, loaded); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ func (s *Sweep) runPlan(ctx context.Context, from source.Source, rows *report.Pl
 	if c == nil {
 		return err
 	}
-	if mismatch := s.mismatch(c.plan); mismatch != "" && from.InFolder {
+	if mismatch := cmp.Or(s.mismatch(c.plan), s.misfit(c)); mismatch != "" && from.InFolder {
 		s.observer.Notice(fmt.Sprintf("%s is left out: %s", from.Name, mismatch))
 		return nil
 	} else if mismatch != "" {
@@ -57,7 +58,7 @@ func (s *Sweep) runPlan(ctx context.Context, from source.Source, rows *report.Pl
 func (s *Sweep) mismatch(plan *plans.Plan) string {
 	switch {
 	case s.Shape.Ranks != 0 && s.Shape.Ranks != len(plan.Ranks):
-		return fmt.Sprintf("the plan has %d ranks, and --ranks asks for %d", len(plan.Ranks), s.Shape.Ranks)
+		return fmt.Sprintf("the plan has %d ranks, and --ranks asks for %d in all", len(plan.Ranks), s.Shape.Ranks)
 	case s.Shape.OutOfPlace && plan.InPlace:
 		return "the plan is in place, and --out-of-place asks otherwise"
 	}

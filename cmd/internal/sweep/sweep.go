@@ -6,10 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
 
 	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective"
 	"gpuctl/gpu/tensor"
 	"gpuctl/plans/algorithms"
@@ -20,7 +22,7 @@ import (
 // Options say what to measure.
 type Options struct {
 	Executor collective.Options
-	// Shape's Ranks may be 0, for one rank on each GPU and at least 2.
+	// Shape's Ranks counts those of all processes. It may be 0, for one in each of several, or else one on each GPU and at least 2.
 	Shape algorithms.Options
 	// Sizes may be nil, for DefaultSizes.
 	Sizes           []int64
@@ -86,6 +88,10 @@ func (s *Sweep) open() (collective.Description, error) {
 
 func (s *Sweep) shape() (algorithms.Options, error) {
 	shape := s.Shape
+	if w := s.Executor.World; w != nil {
+		shape.Ranks = cmp.Or(shape.Ranks, w.Size())
+		shape.RanksPerNode = cmp.Or(shape.RanksPerNode, processesOnFirstNode(w)*shape.Ranks/w.Size())
+	}
 	if shape.Ranks != 0 {
 		return shape, nil
 	}
@@ -119,7 +125,7 @@ func (s *Sweep) measure(ctx context.Context, c *candidate, size int64, dtype ten
 	if m.SizeBytes != size {
 		row.RequestedSizeBytes = size
 	}
-	row.Copies, row.CallsPerSample = aboveOne(m.Copies), aboveOne(m.CallsPerSample)
+	row.Transport, row.Copies, row.CallsPerSample = m.Transport, aboveOne(m.Copies), aboveOne(m.CallsPerSample)
 	if p.PacketScratch {
 		row.Packet = string(s.Packet)
 	}
@@ -131,7 +137,14 @@ func (s *Sweep) measure(ctx context.Context, c *candidate, size int64, dtype ten
 		return row, errPlanFailed
 	}
 	if hang, ok := errors.AsType[*collective.HangError](err); ok {
-		s.observer.Found(exit.Hang, hangFinding(finding, hang))
+		if errors.Is(err, collective.ErrPeer) {
+			finding.File = on.Peer
+		}
+		if s.observer.Found(exit.Hang, hangFinding(finding, hang)); s.Executor.World != nil {
+			// A process that does not answer is named here.
+			_, silent, _ := strings.Cut(s.Executor.World.Err().Error(), cluster.ErrTimeout.Error())
+			return nil, exit.Errorf(exit.Hang, "the job ends after a hang%s", silent)
+		}
 		return nil, errPlanFailed
 	}
 	if err != nil {
@@ -139,6 +152,13 @@ func (s *Sweep) measure(ctx context.Context, c *candidate, size int64, dtype ten
 	}
 	if row.SetTimes(m.Micros); m.Checked {
 		row.Wrong = new(int64)
+	}
+	s.addProcesses(row, m.ProcessMicros)
+	if wrong, ok := errors.AsType[*collective.WrongDataError](m.PeerError); ok {
+		s.observer.Found(exit.WrongData, report.Finding{Kind: "wrong-data", Severity: "error", File: on.Peer, Message: wrong.Summary(), SizeBytes: m.SizeBytes})
+	}
+	if s.Executor.Against != "" {
+		row.SetPeer(string(s.Executor.Against), m.PeerMicros, m.PeerError)
 	}
 	return row, nil
 }

@@ -6,8 +6,8 @@
 #undef cuEventElapsedTime
 
 #include "calls.h"
+#include "forward.h"
 
-#define SAME(name, number) _Static_assert(name == number, #name)
 SAME(CUDA_ERROR_INVALID_VALUE, 1);
 SAME(CUDA_ERROR_OUT_OF_MEMORY, 2);
 SAME(CUDA_ERROR_STUB_LIBRARY, 34);
@@ -34,20 +34,15 @@ SAME(CU_MEMHOSTALLOC_DEVICEMAP, 2);
 SAME(CU_STREAM_NON_BLOCKING, 1);
 SAME(CU_STREAM_CAPTURE_MODE_RELAXED, 2);
 SAME(CU_EVENT_RECORD_EXTERNAL, 1);
+SAME(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1);
+SAME(sizeof(CUipcMemHandle), 64);
 
-// The test fills this in after loading the library.
-struct {
-    int (*forward)(uintptr_t owner, char *name, uintptr_t *words);
-    uintptr_t owner;
-} gputest_hook;
+#define X(name, parameters, arguments) CUresult name parameters FORWARD(name, arguments)
+WORD_CALLS(X)
+#undef X
 
-#define W (uintptr_t)
-#define TEN_WORDS(a, b, c, d, e, f, g, h, i, j, ...) W a, W b, W c, W d, W e, W f, W g, W h, W i, W j
-#define WORDS(...) TEN_WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
-
-#define X(name, parameters, arguments)                                \
-    CUresult name parameters {                                        \
-        uintptr_t words[] = {WORDS arguments};                        \
-        return gputest_hook.forward(gputest_hook.owner, #name, words); \
-    }
+#define X(name, parameters, arguments) CUresult name parameters;
 DRIVER_CALLS(X)
+
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+    FORWARD(cuIpcOpenMemHandle_v2, (address, &handle, flags))

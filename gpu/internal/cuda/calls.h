@@ -13,9 +13,17 @@ typedef uintptr_t CUdeviceptr, CUcontext, CUmodule, CUfunction, CUstream, CUeven
 typedef struct {
     char bytes[16];
 } CUuuid;
+typedef struct {
+    char reserved[64];
+} CUipcMemHandle;
 #endif
 
-#define DRIVER_CALLS(X)                                                                                              \
+#define DRIVER_CALLS(X) \
+    WORD_CALLS(X)       \
+    X(cuIpcOpenMemHandle_v2, (CUdeviceptr *address, CUipcMemHandle handle, unsigned flags), (address, handle, flags))
+
+// Each argument of these fits a word.
+#define WORD_CALLS(X)                                                                                                \
     X(cuInit, (unsigned flags), (flags))                                                                             \
     X(cuDriverGetVersion, (int *version), (version))                                                                 \
     X(cuGetErrorName, (CUresult code, const char **name), (code, name))                                              \
@@ -43,6 +51,9 @@ typedef struct {
     X(cuMemcpyDtoH_v2, (void *to, CUdeviceptr from, size_t bytes), (to, from, bytes))                                \
     X(cuMemcpyDtoDAsync_v2, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream),                       \
       (to, from, bytes, stream))                                                                                     \
+    X(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream), (to, from, bytes, stream))   \
+    X(cuIpcGetMemHandle, (CUipcMemHandle *handle, CUdeviceptr address), (handle, address))                           \
+    X(cuIpcCloseMemHandle, (CUdeviceptr address), (address))                                                         \
     X(cuMemsetD8_v2, (CUdeviceptr address, unsigned char value, size_t bytes), (address, value, bytes))              \
     X(cuModuleLoadDataEx, (CUmodule *module, const void *text, unsigned count, CUjit_option *options, void **values), \
       (module, text, count, options, values))                                                                        \

@@ -6,6 +6,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"unsafe"
 )
 
@@ -95,6 +96,18 @@ func (c *Context) Close() error {
 	}
 	c.caller.context = 0
 	return c.check("cuDevicePrimaryCtxRelease", C.gpuctl_cuDevicePrimaryCtxRelease_v2(c.caller, c.Device.handle))
+}
+
+// WhileCurrent calls another library with the context current.
+func (c *Context) WhileCurrent(call func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := c.check("cuCtxPushCurrent", C.gpuctl_cuCtxPushCurrent_v2(c.driver.caller, c.caller.context)); err != nil {
+		return err
+	}
+	var left C.CUcontext
+	err := call()
+	return errors.Join(err, c.check("cuCtxPopCurrent", C.gpuctl_cuCtxPopCurrent_v2(c.driver.caller, &left)))
 }
 
 // EnablePeer lets this context's kernels use a peer's memory. It works one way.

@@ -22,6 +22,8 @@ type Memory struct {
 	context *Context
 	address C.CUdeviceptr
 	bytes   int64
+	// attached memory is another process's.
+	attached bool
 }
 
 // Alloc returns zeroed device memory.
@@ -32,11 +34,28 @@ func (c *Context) Alloc(bytes int64) (*Memory, error) {
 			return nil, err
 		}
 	}
-	m := &Memory{c, address, bytes}
+	m := &Memory{context: c, address: address, bytes: bytes}
 	if err := m.Clear(); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
+}
+
+// Export returns a handle with which another process can map the memory.
+func (m *Memory) Export() ([]byte, error) {
+	var handle C.CUipcMemHandle
+	err := m.context.check("cuIpcGetMemHandle", C.gpuctl_cuIpcGetMemHandle(m.context.caller, &handle, m.address))
+	return C.GoBytes(unsafe.Pointer(&handle), C.sizeof_CUipcMemHandle), err
+}
+
+// Attach maps another process's memory. Close it before that process frees it.
+func (c *Context) Attach(exported []byte, bytes int64) (*Memory, error) {
+	const enablePeerAccess = 1
+	var handle C.CUipcMemHandle
+	var address C.CUdeviceptr
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&handle)), C.sizeof_CUipcMemHandle), exported)
+	err := c.check("cuIpcOpenMemHandle", C.gpuctl_cuIpcOpenMemHandle_v2(c.caller, &address, handle, enablePeerAccess))
+	return &Memory{c, address, bytes, true}, err
 }
 
 // Address returns the CUdeviceptr.
@@ -95,6 +114,9 @@ func (m *Memory) Close() error {
 	if m.bytes = 0; m.address == 0 {
 		return nil
 	}
+	if m.attached {
+		return m.context.check("cuIpcCloseMemHandle", C.gpuctl_cuIpcCloseMemHandle(m.context.caller, take(&m.address)))
+	}
 	return m.context.check("cuMemFree", C.gpuctl_cuMemFree_v2(m.context.caller, take(&m.address)))
 }
 
@@ -117,6 +139,9 @@ func (c *Context) AllocMapped(words int) (*Mapped, error) {
 	clear(m.Words)
 	return m, nil
 }
+
+// Bytes returns the memory as bytes.
+func (m *Mapped) Bytes() []byte { return unsafe.Slice((*byte)(m.host), 4*len(m.Words)) }
 
 // AddressIn returns the memory's address for a context's kernels.
 func (m *Mapped) AddressIn(c *Context) (uintptr, error) {

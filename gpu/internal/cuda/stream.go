@@ -39,6 +39,15 @@ func (s Stream) Copy(to, from *Memory) error {
 	return s.context.check("cuMemcpyDtoDAsync", result)
 }
 
+// CopyAndWait copies between device memory and mapped host memory.
+func (s Stream) CopyAndWait(to, from uintptr, bytes int64) error {
+	c := s.context
+	if err := c.check("cuMemcpyAsync", C.gpuctl_cuMemcpyAsync(c.caller, C.CUdeviceptr(to), C.CUdeviceptr(from), C.size_t(bytes), s.handle)); err != nil {
+		return err
+	}
+	return c.check("cuStreamSynchronize", C.gpuctl_cuStreamSynchronize(c.caller, s.handle))
+}
+
 // Event marks a point in a stream.
 type Event struct {
 	context *Context

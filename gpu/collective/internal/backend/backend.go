@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/tensor"
 	"gpuctl/plans/program"
 )
@@ -27,19 +28,34 @@ type Job struct {
 	Packet Packet
 	// Timeout ends a call that takes longer.
 	Timeout time.Duration
+	// World divides the ranks evenly among its processes.
+	World *cluster.World
+	// Peer, if set, does the collective in place of the program's blocks.
+	Peer Peer
 }
+
+// Peer is a library that a plan is timed against.
+type Peer string
+
+// The peers.
+const (
+	MPI  Peer = "mpi"
+	NCCL Peer = "nccl"
+)
 
 // ErrNoMemory is wrapped by errors that a smaller size would avoid.
 var ErrNoMemory = errors.New("not enough memory")
 
 // Backend runs jobs, one at a time.
 type Backend interface {
-	// Alloc returns zeroed memory for one of a job's ranks.
-	Alloc(rank, ranks int, bytes int64) (Memory, error)
-	// Fits reports whether all of a job's buffers fit the memory that is free.
-	Fits(layout program.Layout) (bool, error)
-	// Load prepares a job, and gives it scratch and counters of its own.
-	Load(job Job) (Instance, error)
+	// Alloc returns zeroed memory for one of this process's ranks.
+	Alloc(job Job, rank int, bytes int64) (Memory, error)
+	// Attach maps memory that another process of the node has exported.
+	Attach(handle []byte, bytes int64) (Memory, error)
+	// Fits reports whether all of some jobs' buffers fit the memory that is free.
+	Fits(jobs ...Job) (bool, error)
+	// Load prepares a job, and gives it scratch and counters of its own. All processes must call it, and all get the same outcome.
+	Load(ctx context.Context, job Job) (Instance, error)
 	Close() error
 }
 
@@ -49,6 +65,8 @@ type Memory interface {
 	io.WriterAt
 	io.Closer
 	Address() uintptr
+	// Export returns a handle for Attach.
+	Export() ([]byte, error)
 }
 
 // Binding gives the addresses of a rank's Input and Output. An in-place program
@@ -85,25 +103,10 @@ type Conditions struct {
 	Copies int
 	// Emulated names the channel types that loads and stores stood in for.
 	Emulated []string
+	// Transport says how port channels reach other processes, if any do: mpi, or staged for mpi through host memory.
+	Transport string
 	// CacheResident says that all buffers fit the GPU's L2 cache.
 	CacheResident bool
-}
-
-// Emulated names the program's channel types that neither engine has hardware for.
-func Emulated(p *program.Program) []string {
-	var port, multicast bool
-	for site := range p.Sites {
-		port = port || site.Step.Queue != program.NoQueue
-		multicast = multicast || site.Step.Kind == program.Move && site.Step.Move.Switch
-	}
-	var names []string
-	if port {
-		names = append(names, "port")
-	}
-	if multicast {
-		names = append(names, "switch")
-	}
-	return names
 }
 
 // OwnBytes returns the length of the memory that a rank's buffer needs: both
@@ -116,4 +119,9 @@ func OwnBytes(l program.Layout, rank int, b program.Buffer) int64 {
 		return 2 * l.Bytes(rank, b)
 	}
 	return l.Bytes(rank, b)
+}
+
+// TotalBytes returns the memory that a rank needs. It is a float, so that sums do not overflow.
+func TotalBytes(l program.Layout, rank int) float64 {
+	return float64(OwnBytes(l, rank, program.Input)) + float64(OwnBytes(l, rank, program.Output)) + float64(OwnBytes(l, rank, program.Scratch))
 }

@@ -46,6 +46,8 @@ func StuckAt(p *program.Program, site program.Site, source int) Stuck {
 	switch step := site.Step; {
 	case step.Kind == program.Wait || step.Kind == program.Barrier:
 		stuck.Awaits = awaitedCounter(p.Counters[step.Counter])
+	case step.Kind == program.Flush:
+		stuck.Awaits = "another process to take its transfers"
 	case step.Kind == program.Move && source >= 0 && source < len(step.Move.Src):
 		stuck.Awaits = awaitedPacket(p, step.Move, step.Move.Src[source])
 	}

@@ -19,7 +19,8 @@ type WrongDataError struct {
 	Ranks    []int
 	// The first wrong element of Ranks[0] is Offset bytes into its output, in chunk Chunk.
 	Offset, Chunk int64
-	got, want     string
+	// Got and Want describe that element.
+	Got, Want string
 }
 
 func (e *WrongDataError) Error() string { return "wrong data: " + e.Summary() }
@@ -27,7 +28,7 @@ func (e *WrongDataError) Error() string { return "wrong data: " + e.Summary() }
 // Summary describes the first wrong element, and counts them all.
 func (e *WrongDataError) Summary() string {
 	return fmt.Sprintf("the output of rank %d at byte offset %d (chunk %d) holds %s, and should hold %s; %d elements are wrong in all",
-		e.Ranks[0], e.Offset, e.Chunk, e.got, e.want, e.Elements)
+		e.Ranks[0], e.Offset, e.Chunk, e.Got, e.Want, e.Elements)
 }
 
 // content is a run of expected bytes, with the places that must hold it.
@@ -42,17 +43,18 @@ type place struct {
 }
 
 // compare works out each expected piece once, however many ranks must hold it.
-func (t *Trial) compare(ctx context.Context, inputs *pattern.Pattern) error {
+func (t *Trial) compare(ctx context.Context, inputs *pattern.Pattern) (WrongDataError, error) {
 	var contents []content
 	var lengths []int64
 	places := map[content][]place{}
-	taken := make([]bool, len(t.memory))
-	for rank := range t.memory {
+	taken := make([]bool, len(t.Bindings))
+	for i := range t.job.RanksEach() {
+		rank := t.job.FirstRank() + i
 		for _, part := range t.job.Layout.Expected(rank) {
 			if part.From == program.AnyPeer {
 				var err error
 				if part.From, err = t.sender(inputs, rank, taken); err != nil {
-					return err
+					return WrongDataError{}, err
 				}
 			}
 			c := content{part.From, part.InputOffset, part.Bytes}
@@ -81,10 +83,19 @@ func (t *Trial) compare(ctx context.Context, inputs *pattern.Pattern) error {
 		}
 		return nil
 	})
-	if err == nil && wrong.Elements > 0 {
-		return &wrong.WrongDataError
+	return wrong.WrongDataError, err
+}
+
+// mergeWrong adds up the processes' findings, which are in the order of their ranks.
+func mergeWrong(each []WrongDataError) (all WrongDataError) {
+	for _, wrong := range each {
+		if all.Elements == 0 {
+			all = wrong
+		} else {
+			all.Elements, all.Ranks = all.Elements+wrong.Elements, append(all.Ranks, wrong.Ranks...)
+		}
 	}
-	return err
+	return all
 }
 
 // sender finds the peer whose input a rank's output starts with, since a sendrecv
@@ -130,7 +141,7 @@ func (t *tally) add(rank int, offset int64, got, want []byte) {
 	defer t.mu.Unlock()
 	if t.Elements == 0 || rank < t.Ranks[0] || rank == t.Ranks[0] && offset < t.Offset {
 		t.Offset, t.Chunk = offset, offset/t.layout.ChunkBytes
-		t.got, t.want = t.describe(got[first:first+size]), t.describe(want[first:first+size])
+		t.Got, t.Want = t.describe(got[first:first+size]), t.describe(want[first:first+size])
 	}
 	t.Elements += count
 	if i, known := slices.BinarySearch(t.Ranks, rank); !known {

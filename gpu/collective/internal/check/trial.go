@@ -12,35 +12,34 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/collective/internal/pattern"
 	"gpuctl/gpu/tensor"
 	"gpuctl/plans/program"
 )
 
-// Trial is a loaded job with buffers of its own.
+// Trial is a loaded job with buffers of its own. All processes must call its methods, and all get the same outcome.
 type Trial struct {
 	Instance backend.Instance
 	Bindings []backend.Binding
 	job      backend.Job
-	memory   [][2]backend.Memory
+	buffers  [2]*backend.Buffers
 	round    int
 }
 
 // NewTrial allocates a job's buffers and loads it.
-func NewTrial(b backend.Backend, job backend.Job) (*Trial, error) {
-	ranks := len(job.Layout.Program.Ranks)
-	t := &Trial{job: job, memory: make([][2]backend.Memory, ranks), Bindings: make([]backend.Binding, ranks)}
-	for rank := range ranks {
-		for _, buffer := range []program.Buffer{program.Input, program.Output} {
-			memory, err := b.Alloc(rank, ranks, backend.OwnBytes(job.Layout, rank, buffer))
-			if err != nil {
-				return nil, errors.Join(err, t.Close())
-			}
-			t.memory[rank][buffer], t.Bindings[rank][buffer] = memory, memory.Address()
+func NewTrial(ctx context.Context, b backend.Backend, job backend.Job) (_ *Trial, err error) {
+	t := &Trial{job: job, Bindings: make([]backend.Binding, len(job.Layout.Program.Ranks))}
+	for _, buffer := range []program.Buffer{program.Input, program.Output} {
+		if t.buffers[buffer], err = backend.Allocate(ctx, b, job, func(rank int) int64 { return backend.OwnBytes(job.Layout, rank, buffer) }); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+		for rank := range t.Bindings {
+			t.Bindings[rank][buffer] = t.buffers[buffer].Address(rank)
 		}
 	}
-	instance, err := b.Load(job)
+	instance, err := b.Load(ctx, job)
 	if err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
@@ -50,19 +49,16 @@ func NewTrial(b backend.Backend, job backend.Job) (*Trial, error) {
 
 // Close frees the instance and the buffers.
 func (t *Trial) Close() error {
-	var errs []error
+	if t == nil {
+		return nil
+	}
+	var err error
 	if t.Instance != nil {
-		errs = append(errs, t.Instance.Close())
+		err = t.Instance.Close()
 	}
-	for _, rank := range t.memory {
-		for _, memory := range rank {
-			if memory != nil {
-				errs = append(errs, memory.Close())
-			}
-		}
-	}
+	err = errors.Join(err, t.buffers[0].Close(), t.buffers[1].Close())
 	*t = Trial{}
-	return errors.Join(errs...)
+	return err
 }
 
 // Check makes one call on inputs that no earlier call had. If saveDir is set,
@@ -78,31 +74,30 @@ func (t *Trial) Check(ctx context.Context, saveDir string) error {
 	inputs := pattern.New(t.job.DType, reduce, len(p.Ranks), t.round)
 	t.round++
 	// In place, the input overwrites part of the poison.
-	if err := t.fill(ctx, program.Output, func(data []byte, _ int, _ int64) { pattern.Poison(data) }); err != nil {
+	err := errors.Join(
+		t.fill(ctx, program.Output, func(data []byte, _ int, _ int64) { pattern.Poison(data) }),
+		t.fill(ctx, program.Input, inputs.Input), t.save(saveDir, program.Input, "in"))
+	if err := t.job.World.Meet(ctx, "filling buffers", err); err != nil {
 		return err
 	}
-	if err := t.fill(ctx, program.Input, inputs.Input); err != nil {
+	if err = t.Instance.Enqueue(ctx, t.Bindings, nil); err == nil {
+		err = t.Instance.Wait(ctx)
+	}
+	if err := backend.Settle(ctx, t.job.World, "making a checked call", err); err != nil {
 		return err
 	}
-	if err := t.save(saveDir, program.Input, "in"); err != nil {
-		return err
+	wrong, err := t.compare(ctx, inputs)
+	wrong, err = cluster.Combine(ctx, t.job.World, "checking", wrong, errors.Join(err, t.save(saveDir, program.Output, "out")), mergeWrong)
+	if err == nil && wrong.Elements > 0 {
+		return &wrong
 	}
-	if err := t.Instance.Enqueue(ctx, t.Bindings, nil); err != nil {
-		return err
-	}
-	if err := t.Instance.Wait(ctx); err != nil {
-		return err
-	}
-	if err := t.save(saveDir, program.Output, "out"); err != nil {
-		return err
-	}
-	return t.compare(ctx, inputs)
+	return err
 }
 
 // place returns the memory that holds a rank's input or output, and where it starts.
 func (t *Trial) place(rank int, b program.Buffer) (backend.Memory, int64) {
 	home, chunk := t.job.Layout.Program.Home(rank, b)
-	return t.memory[rank][home], int64(chunk) * t.job.Layout.ChunkBytes
+	return t.buffers[home].Memory[rank], int64(chunk) * t.job.Layout.ChunkBytes
 }
 
 // piece is a run of bytes within one of several numbered things.
@@ -150,9 +145,11 @@ func eachPiece(ctx context.Context, lengths []int64, visit func(p piece, a, b []
 }
 
 func (t *Trial) fill(ctx context.Context, b program.Buffer, content func(data []byte, rank int, offset int64)) error {
-	lengths := make([]int64, len(t.memory))
+	lengths := make([]int64, len(t.Bindings))
 	for rank := range lengths {
-		lengths[rank] = t.job.Layout.Bytes(rank, b)
+		if t.job.Local(rank) {
+			lengths[rank] = t.job.Layout.Bytes(rank, b)
+		}
 	}
 	return eachPiece(ctx, lengths, func(p piece, data, _ []byte) error {
 		content(data, p.of, p.offset)
@@ -169,7 +166,8 @@ func (t *Trial) save(dir string, b program.Buffer, suffix string) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	for rank := range t.memory {
+	for i := range t.job.RanksEach() {
+		rank := t.job.FirstRank() + i
 		file, err := os.Create(filepath.Join(dir, fmt.Sprintf("rank%d.%s.npy", rank, suffix)))
 		if err != nil {
 			return err

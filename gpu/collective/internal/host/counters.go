@@ -3,7 +3,13 @@ package host
 // #include "engine.h"
 import "C"
 
-import "gpuctl/plans/program"
+import (
+	"context"
+	"unsafe"
+
+	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/plans/program"
+)
 
 const (
 	nobody  = -1
@@ -17,38 +23,58 @@ type counter struct {
 	giver, taker int
 }
 
-// placeCounters packs the words that pass between the same two workers into the
-// same cache lines, so that the signals of many blocks cross in one transfer.
-func placeCounters(a *arena, p *program.Program, workerOf map[*program.Block]int) []counter {
-	counters := make([]counter, len(p.Counters))
-	for i := range counters {
-		counters[i].giver, counters[i].taker = nobody, nobody
+// placeCounters packs the words that pass between the same two workers into the same cache
+// lines, so that the signals of many blocks cross in one transfer. A counter lies with the
+// process that waits on it. Every process works out the same places, from workers that are
+// numbered across all processes.
+func (in *instance) placeCounters(ctx context.Context, workerOf map[*program.Block]int) (err error) {
+	job, p := in.job, in.job.Layout.Program
+	in.counters = make([]counter, len(p.Counters))
+	for i := range in.counters {
+		in.counters[i].giver, in.counters[i].taker = nobody, nobody
 	}
 	for site := range p.Sites {
 		switch worker := workerOf[site.Block]; site.Step.Kind {
 		case program.Signal, program.Barrier:
-			addWriter(&counters[site.Step.Counter].giver, worker)
+			addWriter(&in.counters[site.Step.Counter].giver, worker)
 		case program.Wait:
-			addWriter(&counters[site.Step.Counter].taker, worker)
+			addWriter(&in.counters[site.Step.Counter].taker, worker)
 		}
 	}
-	lines := map[[2]int][]C.int64_t{}
-	word := func(writer, reader int) *C.int64_t {
-		key := [2]int{writer, reader}
-		if len(lines[key]) == 0 || writer == several {
-			lines[key] = table[C.int64_t](a, 8, true)
+	const wordBytes, wordsInLine = 8, 8
+	next, bytes := map[[3]int]int64{}, make([]int64, job.World.Size())
+	place := func(process, writer, reader int) int64 {
+		key := [3]int{process, writer, reader}
+		if at, known := next[key]; !known || at%C.APART == wordsInLine*wordBytes || writer == several {
+			next[key], bytes[process] = bytes[process], bytes[process]+C.APART
 		}
-		w := &lines[key][0]
-		lines[key] = lines[key][1:]
-		return w
+		next[key] += wordBytes
+		return next[key] - wordBytes
 	}
-	for i := range counters {
-		c := &counters[i]
-		c.given, c.sent, c.taken = word(c.giver, c.taker), word(c.giver, c.giver), word(c.taker, c.taker)
-		*c.given = C.int64_t(p.Counters[i].Initial)
-		*c.sent = *c.given
+	offsets := make([][3]int64, len(p.Counters))
+	for i, c := range in.counters {
+		process := job.ProcessOf(p.Counters[i].Rank)
+		offsets[i] = [3]int64{place(process, c.giver, c.taker), place(process, c.giver, c.giver), place(process, c.taker, c.taker)}
 	}
-	return counters
+	if in.counterMemory, err = backend.Allocate(ctx, in.backend, job, func(rank int) int64 {
+		if rank%job.RanksEach() != 0 {
+			return 0
+		}
+		return bytes[job.ProcessOf(rank)]
+	}); err != nil {
+		return err
+	}
+	for i, source := range p.Counters {
+		home, reachable := in.counterMemory.Memory[job.ProcessOf(source.Rank)*job.RanksEach()].(*memory)
+		if !reachable {
+			continue
+		}
+		c, word := &in.counters[i], func(which int) *C.int64_t { return (*C.int64_t)(unsafe.Pointer(&home.data[offsets[i][which]])) }
+		if c.given, c.sent, c.taken = word(0), word(1), word(2); job.Local(source.Rank) {
+			*c.given, *c.sent = C.int64_t(source.Initial), C.int64_t(source.Initial)
+		}
+	}
+	return nil
 }
 
 func addWriter(writer *int, worker int) {

@@ -1,6 +1,7 @@
 // What Go hands to the worker threads. It all lives in C memory.
 #pragma once
 
+#include "../../../internal/mpi/transport.h"
 #include "kernels.h"
 
 // Cores fetch cache lines in pairs.
@@ -19,12 +20,15 @@ struct operand {
     bool packets;
 };
 
-enum step_kind { STEP_MOVE, STEP_PACKET_MOVE, STEP_SIGNAL, STEP_WAIT, STEP_BARRIER, STEP_REPEAT, STEP_END };
+enum step_kind { STEP_MOVE, STEP_PACKET_MOVE, STEP_SIGNAL, STEP_WAIT, STEP_BARRIER, STEP_SEND, STEP_FLUSH, STEP_REPEAT, STEP_END };
 
 struct step {
     uint8_t kind;
     // Several workers write the counter's word.
     bool contended;
+    // A STEP_SEND sends its source, if it has operands. A STEP_FLUSH waits for the block's sends.
+    bool confirmed;
+    int32_t process, tag;
     int32_t sources, destinations;
     struct operand *operands;
     reduce_fn *reduce;
@@ -38,11 +42,57 @@ struct step {
     int64_t back, turns;
 };
 
+// Returns where a move starts in a turn, and stores how many bytes it handles.
+static inline int64_t span_of_turn(const struct step *s, int64_t turn, int64_t *bytes) {
+    int64_t left = s->bytes - turn * s->unit;
+    *bytes = left < 0 ? 0 : s->unit && s->unit < left ? s->unit : left;
+    return s->start + turn * s->unit;
+}
+
+static inline char *address_of(const struct operand *o, uint32_t flag, int64_t at) {
+    return (char *)o->start[flag & 1] + (o->ring ? at % o->ring : at);
+}
+
+// A parcel is a message that another process sends, in each of its step's turns.
+struct parcel {
+    struct step step;
+    bool packets;
+    int64_t arrived;
+};
+
+// A sender is another process. Its messages are taken one at a time.
+struct sender {
+    int32_t process;
+    // By tag.
+    struct parcel *parcels;
+    // The messages of a call, and those that are left of the call with this flag.
+    int64_t per_call, left;
+    uint32_t flag;
+    // The message that is coming in. Packets pass through staging.
+    struct parcel *open;
+    char *target, *staging;
+    int64_t bytes;
+    uintptr_t request;
+};
+
+#define MOST_SENDS 256
+
+struct post {
+    bool locked;
+    struct transport *transport;
+    struct sender *senders;
+    int32_t sender_count;
+    int64_t started, ended;
+    uintptr_t sends[MOST_SENDS];
+};
+
 struct block {
     const struct step *first, *next;
     int64_t turn;
     // The bytes of a packet move that are done, or the total that ends a barrier.
     int64_t progress;
+    // That of the block's last send.
+    int64_t ticket;
     // The source that a packet move polled in vain, or -1.
     int32_t awaited;
 };
@@ -74,6 +124,10 @@ struct task {
     int32_t calls;
     bool timed;
     char *seed;
+    // With other processes there is a transport, and perhaps post. A peer's call replaces the blocks.
+    struct transport *transport;
+    struct post *post;
+    struct peer_call *peer;
 };
 
 struct pool;

@@ -10,6 +10,7 @@ package host
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -34,6 +35,8 @@ type Backend struct {
 	Kernels string
 	// Workers counts the threads.
 	Workers int
+	// wedged says that a worker is stuck in MPI, and will never end.
+	wedged bool
 }
 
 // Open starts the worker threads.
@@ -51,7 +54,7 @@ func Open(options Options) (*Backend, error) {
 		return nil, fmt.Errorf("%s kernels: %w", options.Kernels, gpu.ErrNotSupported)
 	}
 	if len(options.CPUs) == 0 {
-		options.CPUs = usableCPUs()
+		options.CPUs = UsableCPUs()
 	}
 	cpus := make([]C.int32_t, len(options.CPUs))
 	for i, cpu := range options.CPUs {
@@ -67,7 +70,7 @@ func Open(options Options) (*Backend, error) {
 
 // Close ends the threads.
 func (b *Backend) Close() error {
-	if b.pool != nil {
+	if b.pool != nil && !b.wedged {
 		C.gpuctl_pool_close(b.pool)
 		b.pool = nil
 	}
@@ -79,21 +82,36 @@ const watchInterval = 100 * time.Millisecond
 
 // perform runs a task to its end. If one of its calls outlasts the timeout, it
 // returns a *backend.HangError for the caller to fill in.
-func (b *Backend) perform(ctx context.Context, task *C.struct_task, timeout time.Duration) error {
+func (b *Backend) perform(ctx context.Context, task *C.struct_task, job backend.Job) error {
 	C.gpuctl_pool_start(b.pool, task)
 	done, since := C.int32_t(0), time.Now()
-	for !C.gpuctl_pool_wait(b.pool, C.int64_t(min(watchInterval, timeout))) {
-		err := context.Cause(ctx)
+	for !C.gpuctl_pool_wait(b.pool, C.int64_t(min(watchInterval, job.Timeout))) {
+		err := cmp.Or(context.Cause(ctx), transportError(job))
 		if now := C.gpuctl_pool_calls_done(b.pool); now != done {
 			done, since = now, time.Now()
-		} else if err == nil && time.Since(since) >= timeout {
-			err = &backend.HangError{Timeout: timeout}
+		} else if err == nil && time.Since(since) >= job.Timeout {
+			err = &backend.HangError{Timeout: job.Timeout}
 		}
 		if err != nil {
-			for C.gpuctl_pool_abort(b.pool); !C.gpuctl_pool_wait(b.pool, C.int64_t(watchInterval)); {
-			}
+			b.abort(job, err)
 			return err
 		}
 	}
-	return nil
+	return transportError(job)
+}
+
+func transportError(job backend.Job) error {
+	if job.World == nil {
+		return nil
+	}
+	return job.World.MPI.Err()
+}
+
+func (b *Backend) abort(job backend.Job, cause error) {
+	for C.gpuctl_pool_abort(b.pool); !b.wedged && !bool(C.gpuctl_pool_wait(b.pool, C.int64_t(5*watchInterval))); {
+		// MPI's own collectives cannot be stopped.
+		if b.wedged = job.Peer != ""; b.wedged {
+			_ = job.World.Break(cause)
+		}
+	}
 }

@@ -15,10 +15,15 @@ import (
 )
 
 type instance struct {
-	backend  *Backend
-	job      backend.Job
-	tables   arena
-	scratch  []*memory
+	backend                *Backend
+	job                    backend.Job
+	tables                 arena
+	scratch, counterMemory *backend.Buffers
+	routes                 backend.Routes
+	post                   *C.struct_post
+	peer                   *C.struct_peer_call
+	// parcels holds the steps of incoming messages, for bind.
+	parcels  []blockCode
 	counters []counter
 	code     []blockCode
 	shares   []C.struct_share
@@ -29,34 +34,63 @@ type instance struct {
 	flag uint32
 }
 
-// Load spreads a job's blocks over the workers. Neighbouring blocks share a
-// worker, so that a rank's data stays in few caches.
-func (b *Backend) Load(job backend.Job) (backend.Instance, error) {
-	p := job.Layout.Program
-	in := &instance{backend: b, job: job, workersOf: make([][]int, len(p.Ranks))}
-	for rank := range p.Ranks {
-		scratch, err := allocate(backend.OwnBytes(job.Layout, rank, program.Scratch))
-		if err != nil {
-			return nil, errors.Join(err, in.Close())
-		}
-		in.scratch = append(in.scratch, scratch)
-	}
-	in.shares = table[C.struct_share](&in.tables, max(min(b.Workers, len(p.Blocks)), 1), true)
-	blocksOf := make([][]*program.Block, len(in.shares))
-	workerOf := map[*program.Block]int{}
-	for i := range p.Blocks {
-		block, worker := &p.Blocks[i], i*len(in.shares)/len(p.Blocks)
-		blocksOf[worker], workerOf[block] = append(blocksOf[worker], block), worker
-		in.workersOf[block.Rank] = append(in.workersOf[block.Rank], worker)
-	}
-	in.counters = placeCounters(&in.tables, p, workerOf)
-	for worker, blocks := range blocksOf {
-		in.shares[worker] = in.share(blocks)
-	}
-	if err := in.tables.err; err != nil {
+// Load spreads a job's blocks over the workers.
+func (b *Backend) Load(ctx context.Context, job backend.Job) (backend.Instance, error) {
+	in := &instance{backend: b, job: job, workersOf: make([][]int, len(job.Layout.Program.Ranks))}
+	if err := in.load(ctx); err != nil {
 		return nil, errors.Join(err, in.Close())
 	}
 	return in, nil
+}
+
+func (in *instance) load(ctx context.Context) (err error) {
+	job := in.job
+	if in.routes, err = job.Routes(); err != nil {
+		return err
+	}
+	if job.Peer != "" {
+		in.peer = &table[C.struct_peer_call](&in.tables, 1, true)[0]
+		if *in.peer, err = peerCall(job); err != nil {
+			return err
+		}
+	}
+	if in.scratch, err = backend.Allocate(ctx, in.backend, job, func(rank int) int64 { return backend.OwnBytes(job.Layout, rank, program.Scratch) }); err != nil {
+		return err
+	}
+	blocksOf, workerOf := in.assign()
+	if err := in.placeCounters(ctx, workerOf); err != nil {
+		return err
+	}
+	in.shares = table[C.struct_share](&in.tables, len(blocksOf), true)
+	for worker, blocks := range blocksOf {
+		in.shares[worker] = in.share(blocks)
+	}
+	in.openPost()
+	return backend.Settle(ctx, job.World, "loading a plan", in.tables.err)
+}
+
+// assign gives neighbouring blocks one worker, so that a rank's data stays in few caches. It
+// returns the blocks of each of this process's workers, and every block's worker among all processes'.
+func (in *instance) assign() (blocksOf [][]*program.Block, workerOf map[*program.Block]int) {
+	p, ofProcess := in.job.Layout.Program, make([][]*program.Block, in.job.World.Size())
+	for i := range p.Blocks {
+		process := in.job.ProcessOf(p.Blocks[i].Rank)
+		ofProcess[process] = append(ofProcess[process], &p.Blocks[i])
+	}
+	workerOf = map[*program.Block]int{}
+	for process, blocks := range ofProcess {
+		workers := max(min(in.backend.Workers, len(blocks)), 1)
+		if process == in.job.World.Index() {
+			blocksOf = make([][]*program.Block, workers)
+		}
+		for i, block := range blocks {
+			worker := i * workers / len(blocks)
+			if workerOf[block] = process*in.backend.Workers + worker; in.job.Local(block.Rank) {
+				blocksOf[worker], in.workersOf[block.Rank] = append(blocksOf[worker], block), append(in.workersOf[block.Rank], worker)
+			}
+		}
+	}
+	return blocksOf, workerOf
 }
 
 func (in *instance) share(blocks []*program.Block) C.struct_share {
@@ -88,22 +122,26 @@ func (in *instance) Wait(context.Context) error { return nil }
 
 func (in *instance) perform(ctx context.Context, ranks []backend.Binding, task C.struct_task) error {
 	if !slices.Equal(ranks, in.bound) {
-		for _, code := range in.code {
+		for _, code := range slices.Concat(in.code, in.parcels) {
 			in.bind(code, ranks)
+		}
+		if in.peer != nil {
+			in.bindPeer(ranks[in.job.FirstRank()])
 		}
 		in.bound = slices.Clone(ranks)
 	}
 	if in.flag > math.MaxUint32-uint32(task.calls) {
 		// The flags start over, so old packets must go.
-		for _, scratch := range in.scratch {
-			clear(scratch.data)
+		for i := range in.job.RanksEach() {
+			clear(in.scratch.Memory[in.job.FirstRank()+i].(*memory).data)
 		}
 		in.flag = 0
 	}
 	task.kernels, task.shares, task.workers = in.backend.kernels, &in.shares[0], C.int32_t(len(in.shares))
+	task.transport, task.post, task.peer = in.transport(), in.post, in.peer
 	task.first_flag = C.uint32_t(in.flag + 1)
 	in.flag += uint32(task.calls)
-	err := in.backend.perform(ctx, &task, in.job.Timeout)
+	err := in.backend.perform(ctx, &task, in.job)
 	if hang, ok := errors.AsType[*backend.HangError](err); ok {
 		for _, code := range in.code {
 			if stuck, ok := in.stuck(code); ok {
@@ -115,14 +153,17 @@ func (in *instance) perform(ctx context.Context, ranks []backend.Binding, task C
 }
 
 func (in *instance) Conditions() backend.Conditions {
-	return backend.Conditions{Workers: len(in.shares), Emulated: backend.Emulated(in.job.Layout.Program)}
+	c := backend.Conditions{Workers: len(in.shares), Emulated: in.job.Emulated(in.routes)}
+	if in.post != nil {
+		c.Transport = "mpi"
+	}
+	return c
 }
 
 func (in *instance) Close() error {
-	var errs []error
-	for _, scratch := range in.scratch {
-		errs = append(errs, scratch.Close())
+	err := errors.Join(in.scratch.Close(), in.counterMemory.Close())
+	if in.job.World.Err() == nil {
+		in.tables.close()
 	}
-	in.tables.close()
-	return errors.Join(errs...)
+	return err
 }

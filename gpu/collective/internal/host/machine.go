@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"gpuctl/gpu/cluster"
 )
 
 // machine reads limits from the proc and sys folders of a root file system.
@@ -19,8 +21,8 @@ type machine struct{ root fs.FS }
 
 func thisMachine() machine { return machine{os.DirFS("/")} }
 
-// usableCPUs returns the CPUs that affinity and the cgroup's quota let this process keep busy.
-func usableCPUs() []int {
+// UsableCPUs returns the CPUs that affinity and the cgroup's quota let this process keep busy.
+func UsableCPUs() []int {
 	var set unix.CPUSet
 	known := unix.SchedGetaffinity(os.Getpid(), &set) == nil
 	var allowed []int
@@ -30,6 +32,26 @@ func usableCPUs() []int {
 		}
 	}
 	return thisMachine().chooseCPUs(allowed)
+}
+
+// ShareCPUs deals out the CPUs of each machine to the processes that may use them. One that gets
+// none must share. All get as many as the poorest, so that they can place each other's blocks.
+func ShareCPUs(usable [][]int, processes []cluster.Process) [][]int {
+	shares, taken := make([][]int, len(usable)), map[[2]int]bool{}
+	for round := 0; ; round++ {
+		for i, cpus := range usable {
+			at := slices.IndexFunc(cpus, func(cpu int) bool { return !taken[[2]int{processes[i].Machine, cpu}] })
+			if at < 0 && round > 0 {
+				for i := range shares {
+					shares[i] = shares[i][:round]
+				}
+				return shares
+			} else if at < 0 {
+				at = i % len(cpus)
+			}
+			shares[i], taken[[2]int{processes[i].Machine, cpus[at]}] = append(shares[i], cpus[at]), true
+		}
+	}
 }
 
 // chooseCPUs puts one thread of each physical core first, and cuts the list to the quota.

@@ -2,6 +2,8 @@ package host
 
 import (
 	"bytes"
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"unsafe"
@@ -9,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpuctl/gpu/collective/internal/backend"
-	"gpuctl/plans/program"
 )
 
 const (
@@ -19,8 +20,12 @@ const (
 	hugeFromBytes = 128 << 10
 )
 
-// memory is a private mapping, outside Go's heap.
-type memory struct{ mapping, data []byte }
+// memory is a mapping, outside Go's heap.
+type memory struct {
+	mapping, data []byte
+	// segment is the id of System V memory that other processes can map.
+	segment *int
+}
 
 func pageFor(size int64) int64 {
 	if size >= hugeFromBytes {
@@ -42,19 +47,54 @@ func allocate(size int64) (*memory, error) {
 		_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
 	}
 	skip := -int64(uintptr(unsafe.Pointer(&mapping[0]))) & (page - 1)
-	return &memory{mapping, mapping[skip : skip+size]}, nil
+	return &memory{mapping: mapping, data: mapping[skip : skip+size]}, nil
 }
 
 // Alloc maps a buffer, in huge pages if it is large.
-func (b *Backend) Alloc(_, _ int, size int64) (backend.Memory, error) { return allocate(size) }
+func (b *Backend) Alloc(job backend.Job, _ int, size int64) (backend.Memory, error) {
+	if !job.Shared() || size == 0 {
+		return allocate(size)
+	}
+	id, err := unix.SysvShmGet(unix.IPC_PRIVATE, int(roundUp(size, pageFor(size))), unix.IPC_CREAT|0o600)
+	if err != nil {
+		return nil, fmt.Errorf("%w: a shared segment of %d bytes: %w", backend.ErrNoMemory, size, err)
+	}
+	m, err := attach(id, size)
+	// Linux lets others map a removed segment, and frees it with its last user, however that ends.
+	_, removeErr := unix.SysvShmCtl(id, unix.IPC_RMID, nil)
+	return m, errors.Join(err, removeErr)
+}
 
-// Fits compares what a job's buffers need with the memory that is free.
-func (b *Backend) Fits(l program.Layout) (bool, error) {
+// Attach maps another process's segment.
+func (b *Backend) Attach(handle []byte, size int64) (backend.Memory, error) {
+	return attach(int(binary.LittleEndian.Uint32(handle)), size)
+}
+
+func attach(id int, size int64) (*memory, error) {
+	mapping, err := unix.SysvShmAttach(id, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	// Most systems give shared memory no huge pages.
+	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
+	return &memory{mapping, mapping[:size], &id}, nil
+}
+
+func (m *memory) Export() ([]byte, error) {
+	return binary.LittleEndian.AppendUint32(nil, uint32(*m.segment)), nil
+}
+
+// Fits compares what the ranks on this machine need with the memory that is free.
+func (b *Backend) Fits(jobs ...backend.Job) (bool, error) {
 	var need float64
-	for rank := range l.Program.Ranks {
-		for _, buffer := range []program.Buffer{program.Input, program.Output, program.Scratch} {
-			size := backend.OwnBytes(l, rank, buffer)
-			need += float64(roundUp(size, pageFor(size)))
+	for _, job := range jobs {
+		all := job.World.Processes()
+		for rank := range job.Layout.Program.Ranks {
+			if all[job.ProcessOf(rank)].Machine == all[job.World.Index()].Machine {
+				// Each of its three buffers may end in an unused part of a page.
+				bytes := backend.TotalBytes(job.Layout, rank)
+				need += bytes + 3*float64(pageFor(int64(min(bytes, hugeFromBytes))))
+			}
 		}
 	}
 	const headroom = 0.95
@@ -75,9 +115,11 @@ func (m *memory) WriteAt(p []byte, offset int64) (int, error) {
 }
 
 func (m *memory) Close() error {
-	mapping := m.mapping
+	mapping, shared := m.mapping, m.segment != nil
 	if *m = (memory{}); mapping == nil {
 		return nil
+	} else if shared {
+		return unix.SysvShmDetach(mapping)
 	}
 	return unix.Munmap(mapping)
 }

@@ -20,38 +20,51 @@ type blockCode struct {
 	origins []*program.Step
 }
 
-// compile lays out a block's steps. One thread runs a whole block and performs
-// port transfers at once, so syncs and flushes have nothing to do.
+// compile lays out a block's steps.
 func (in *instance) compile(block *program.Block, state *C.struct_block) blockCode {
-	code := blockCode{block: block, state: state}
-	var steps []C.struct_step
-	var add func(list []program.Step, loop *program.Repeat)
-	add = func(list []program.Step, loop *program.Repeat) {
-		for i := range list {
-			var s C.struct_step
-			switch step := &list[i]; step.Kind {
-			case program.Sync, program.Flush:
-				continue
-			case program.Loop:
-				first := len(steps)
-				add(step.Loop.Body, step.Loop)
-				if len(steps) == first {
-					continue
-				}
-				s = C.struct_step{kind: C.STEP_REPEAT, back: C.int64_t(len(steps) - first), turns: C.int64_t(in.job.Layout.Turns(step.Loop))}
-			case program.Move:
-				s = in.moveStep(step.Move, loop)
-			default:
-				s = in.counterStep(step)
-			}
-			steps, code.origins = append(steps, s), append(code.origins, &list[i])
-		}
-	}
-	add(block.Steps, nil)
-	code.steps = table[C.struct_step](&in.tables, len(steps)+1, false)
-	copy(code.steps, append(steps, C.struct_step{kind: C.STEP_END}))
+	draft := blockCode{block: block, state: state}
+	in.add(&draft, block.Steps, nil)
+	code := draft
+	code.steps = table[C.struct_step](&in.tables, len(draft.steps)+1, false)
+	copy(code.steps, append(draft.steps, C.struct_step{kind: C.STEP_END}))
 	*state = C.struct_block{first: &code.steps[0], next: &code.steps[0], awaited: -1}
 	return code
+}
+
+func (c *blockCode) add(s C.struct_step, origin *program.Step) {
+	c.steps, c.origins = append(c.steps, s), append(c.origins, origin)
+}
+
+// add appends steps. One thread runs a whole block and performs port transfers within the
+// process at once, so syncs, and flushes of those, have nothing to do.
+func (in *instance) add(code *blockCode, steps []program.Step, loop *program.Repeat) {
+	var flush *program.Step
+	for i := range steps {
+		step := &steps[i]
+		switch message, sent := in.routes.Outgoing[step]; {
+		case sent:
+			if message != nil {
+				code.add(in.messageStep(message), step)
+			}
+			if step.Kind == program.Flush {
+				flush = step
+			}
+		case step.Kind == program.Loop:
+			first := len(code.steps)
+			if in.add(code, step.Loop.Body, step.Loop); len(code.steps) > first {
+				code.add(C.struct_step{kind: C.STEP_REPEAT, back: C.int64_t(len(code.steps) - first), turns: C.int64_t(in.job.Layout.Turns(step.Loop))}, step)
+			}
+		case step.Kind == program.Move:
+			code.add(in.moveStep(step.Move, loop), step)
+		case step.Kind != program.Sync && step.Kind != program.Flush:
+			code.add(in.counterStep(step), step)
+		}
+		// An op's transfers to several peers overlap, so it waits once, at its end.
+		if flush != nil && (i+1 == len(steps) || steps[i+1].Op != step.Op) {
+			code.add(C.struct_step{kind: C.STEP_FLUSH}, flush)
+			flush = nil
+		}
+	}
 }
 
 func (in *instance) counterStep(step *program.Step) C.struct_step {
@@ -127,7 +140,7 @@ func (in *instance) bind(code blockCode, ranks []backend.Binding) {
 			var odd, even uintptr
 			var ring int64
 			if o.Buffer == program.Scratch {
-				odd, ring = in.scratch[o.Rank].Address(), l.RingBytes()
+				odd, ring = in.scratch.Address(int(o.Rank)), l.RingBytes()
 				even = odd + uintptr(backend.OwnBytes(l, int(o.Rank), o.Buffer)-l.Bytes(int(o.Rank), o.Buffer))
 			} else {
 				odd, even = ranks[o.Rank][o.Buffer], ranks[o.Rank][o.Buffer]

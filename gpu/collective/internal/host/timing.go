@@ -15,7 +15,11 @@ import (
 // Time times each call by itself, on fresh input. A sample is the slowest worker's time.
 func (in *instance) Time(ctx context.Context, ranks []backend.Binding, warmup, samples int) (backend.Timing, error) {
 	var tables arena
-	defer tables.close()
+	defer func() {
+		if !in.backend.wedged {
+			tables.close()
+		}
+	}()
 	seed := table[byte](&tables, 2*C.SEED_BYTES, true)
 	pattern.New(in.job.DType, program.Sum, len(ranks), 0).Input(seed[:C.SEED_BYTES], 0, 0)
 	pattern.Poison(seed[C.SEED_BYTES:])
@@ -53,8 +57,10 @@ func (in *instance) refills(ranks []backend.Binding) [][]C.struct_refill {
 	l := in.job.Layout
 	refills := make([][]C.struct_refill, len(in.shares))
 	for rank, workers := range in.workersOf {
-		if len(workers) == 0 {
-			workers = []int{rank * len(in.shares) / len(ranks)}
+		if !in.job.Local(rank) {
+			continue
+		} else if len(workers) == 0 {
+			workers = []int{(rank - in.job.FirstRank()) * len(in.shares) / in.job.RanksEach()}
 		}
 		for _, buffer := range []program.Buffer{program.Output, program.Input} {
 			home, chunk := l.Program.Home(rank, buffer)

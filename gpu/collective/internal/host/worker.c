@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <time.h>
 
+#include "post.h"
+
 // A waiting worker spins, then pauses between looks, then offers its core to others, and at last sleeps.
 enum { EAGER_SPINS = 200, SPINS = 1000, SLEEP_AFTER_NANOS = 100000000, SLEEP_NANOS = 100000 };
 
@@ -17,6 +19,7 @@ struct worker {
     const struct kernels *kernels;
     const struct share *share;
     struct team *team;
+    struct post *post;
     uint32_t flag;
     int64_t meetings;
 };
@@ -59,17 +62,9 @@ static bool idle(const struct worker *w, struct patience *p) {
 static char *start_of(const struct worker *w, const struct operand *o) { return (char *)o->start[w->flag & 1]; }
 
 static void move(const struct worker *w, const struct step *s, int64_t turn) {
-    int64_t at = s->start, bytes = s->bytes;
-    if (s->unit) {
-        at += turn * s->unit;
-        bytes = least(s->unit, bytes - turn * s->unit);
-        if (bytes <= 0) return;
-    }
+    int64_t bytes, at = span_of_turn(s, turn, &bytes);
     char **address = w->share->addresses;
-    for (int i = 0; i < s->sources + s->destinations; i++) {
-        const struct operand *o = &s->operands[i];
-        address[i] = start_of(w, o) + (o->ring ? at % o->ring : at);
-    }
+    for (int i = 0; i < s->sources + s->destinations; i++) address[i] = address_of(&s->operands[i], w->flag, at);
     s->reduce(address, s->sources, address + s->sources, s->destinations, 0, bytes);
 }
 
@@ -143,6 +138,13 @@ static bool pass_barrier(struct block *b) {
     return true;
 }
 
+static bool send(const struct worker *w, struct block *b) {
+    const struct step *s = b->next;
+    int64_t bytes, at = span_of_turn(s, b->turn, &bytes);
+    b->ticket = gpuctl_post_send(w->post, s, s->operands ? (uintptr_t)address_of(s->operands, w->flag, at) : 0, bytes);
+    return b->ticket;
+}
+
 // Runs a block until it ends, must wait, or should let others go first. Reports whether it did anything.
 static bool advance(const struct worker *w, struct block *b) {
     for (bool progressed = false;; b->next++, progressed = true) {
@@ -163,10 +165,16 @@ static bool advance(const struct worker *w, struct block *b) {
             give(s);
             break;
         case STEP_WAIT:
-            if (!take(s, progressed && w->share->block_count == 1 ? LONE_LOOKS : 1)) return progressed;
+            if (!take(s, progressed && w->share->block_count == 1 && !w->post ? LONE_LOOKS : 1)) return progressed;
             break;
         case STEP_BARRIER:
             if (!pass_barrier(b)) return progressed;
+            break;
+        case STEP_SEND:
+            if (!send(w, b)) return progressed;
+            break;
+        case STEP_FLUSH:
+            if (!gpuctl_post_sent(w->post, b->ticket)) return progressed;
             break;
         case STEP_REPEAT:
             if (aborted(w)) return false;
@@ -192,7 +200,9 @@ static bool run_blocks(const struct worker *w) {
             progressed |= advance(w, &blocks[i]);
             ended &= blocks[i].next->kind == STEP_END;
         }
-        if (ended) return true;
+        bool quiet = true;
+        if (w->post) progressed |= gpuctl_post_serve(w->post, w->kernels, w->flag, &quiet);
+        if (ended && quiet) return true;
         if (progressed) patience = (struct patience){0};
         if (progressed ? aborted(w) : !idle(w, &patience)) return false;
     }
@@ -210,6 +220,20 @@ static bool meet(struct worker *w, const struct task *task) {
     return true;
 }
 
+static bool meet_processes(const struct worker *w, struct transport *t) {
+    uintptr_t request = 0;
+    t->barrier(t, &request);
+    for (struct patience patience = {0}; !t->done(t, &request);) {
+        if (!idle(w, &patience)) return false;
+    }
+    return true;
+}
+
+static bool call_once(const struct worker *w, const struct task *task) {
+    if (task->peer) task->transport->call(task->transport, task->peer);
+    return task->peer || run_blocks(w);
+}
+
 // Ordinary stores leave the lines modified in this core's cache, as a producer would.
 static void refill(const struct worker *w, char *seed) {
     for (int i = 0; i < w->share->refill_count; i++) {
@@ -223,16 +247,17 @@ static void refill(const struct worker *w, char *seed) {
 }
 
 void gpuctl_work(const struct task *task, struct team *team, int worker) {
-    struct worker w = {task->kernels, &task->shares[worker], team, task->first_flag, 0};
+    struct worker w = {task->kernels, &task->shares[worker], team, task->post, task->first_flag, 0};
     if (!task->timed) {
-        run_blocks(&w);
+        call_once(&w, task);
         return;
     }
     for (int call = 0; call < task->calls && !aborted(&w); call++, w.flag++) {
         refill(&w, task->seed);
         if (!meet(&w, task)) return;
+        if (task->transport && !((worker || meet_processes(&w, task->transport)) && meet(&w, task))) return;
         int64_t start = now();
-        if (!run_blocks(&w)) return;
+        if (!call_once(&w, task)) return;
         w.share->nanos[call] = now() - start;
         if (!meet(&w, task)) return;
         if (worker == 0) atomic_store_explicit(&team->calls_done, call + 1, memory_order_relaxed);

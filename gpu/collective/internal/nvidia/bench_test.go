@@ -40,7 +40,7 @@ func newRacer(t testing.TB, driver string, p *program.Program, size int64) racer
 	t.Cleanup(func() { must(t, b.Close()) })
 	layout, err := p.Layout(max(size, p.Sizes().Min))
 	must(t, err)
-	trial, err := check.NewTrial(b, backend.Job{Layout: layout, DType: tensor.Float32, Packet: backend.LL16, Timeout: time.Minute})
+	trial, err := check.NewTrial(t.Context(), b, backend.Job{Layout: layout, DType: tensor.Float32, Packet: backend.LL16, Timeout: time.Minute})
 	must(t, err)
 	t.Cleanup(func() { must(t, trial.Close()) })
 	must(t, trial.Check(t.Context(), ""))
@@ -50,7 +50,7 @@ func newRacer(t testing.TB, driver string, p *program.Program, size int64) racer
 }
 
 // against times another call as the plan was timed.
-func (r racer) against(call func(*part) error) float64 {
+func (r racer) against(call func() error) float64 {
 	micros, err := r.sample(r.t.Context(), call, r.calls, 35)
 	must(r.t, err)
 	return report.Summarize(micros[5:]).P50
@@ -62,13 +62,13 @@ func (r racer) copyMicros() float64 {
 	from, fromErr := r.owned.alloc(d, bytes)
 	to, toErr := r.owned.alloc(d, bytes)
 	must(r.t, fromErr, toErr)
-	return r.against(func(*part) error { return d.stream.Copy(to, from) })
+	return r.against(func() error { return d.stream.Copy(to, from) })
 }
 
 func (r racer) emptyLaunchMicros() float64 {
 	kernel, err := r.parts[0].device.compile(".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry plan()\n{\nret;\n}\n")
 	must(r.t, err)
-	return r.against(func(p *part) error { return kernel.Launch(*p.device.stream, p.grid) })
+	return r.against(func() error { return kernel.Launch(*r.parts[0].device.stream, r.parts[0].grid) })
 }
 
 func builtIn(t testing.TB, name string, ranks int) *program.Program {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"gpuctl/gpu"
+	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/collective/internal/ptx"
 	"gpuctl/gpu/internal/cuda"
 	"gpuctl/plans/program"
@@ -18,13 +19,14 @@ type needs struct {
 	meeting bool
 }
 
-func (b *Backend) needsOf(p *program.Program) needs {
+func (b *Backend) needsOf(job backend.Job) needs {
+	p := job.Layout.Program
 	n, known := b.needs[p]
-	if known {
+	if known || job.Peer != "" {
 		return n
 	}
 	n.fencedPackets = verify.PacketsPublishData(p)
-	if min(len(p.Ranks), len(b.devices)) > 1 {
+	if min(len(p.Ranks), len(b.devices)*job.World.Size()) > 1 {
 		result := verify.Program(p)
 		n.meeting = result.Verdict.Faulty() || result.Verdict == verify.Undecided ||
 			slices.ContainsFunc(result.Findings, func(f verify.Finding) bool { return f.Kind == verify.UnsafeRerun })
@@ -37,8 +39,8 @@ func (b *Backend) needsOf(p *program.Program) needs {
 // shape compiles the kernel and chooses each GPU's grid. A job that has one GPU
 // to itself is widened to fill it.
 func (in *instance) shape(target ptx.Target) error {
-	l := in.job.Layout
-	if err := in.compile(1, target); err != nil || len(in.parts) > 1 || len(l.Program.Blocks) == 0 {
+	l := in.local
+	if err := in.compile(1, target); err != nil || target.SeveralDevices || len(l.Program.Blocks) == 0 {
 		return err
 	}
 	part := in.parts[0]
@@ -50,7 +52,7 @@ func (in *instance) shape(target ptx.Target) error {
 }
 
 func (in *instance) compile(copies int, target ptx.Target) (err error) {
-	if in.kernel, err = ptx.Compile(in.job.Layout, copies, target); err != nil {
+	if in.kernel, err = ptx.Compile(in.local, copies, target); err != nil {
 		return err
 	}
 	// Idle warps only slow a block's barriers, but a few are needed to fetch its row.
@@ -86,10 +88,19 @@ func (p *part) fit() (err error) {
 // checkAtomics refuses a job that would add to a counter over a link that cannot.
 func (in *instance) checkAtomics() error {
 	for i, c := range in.job.Layout.Program.Counters {
-		from, to := in.partOf(c.Peer).device, in.partOf(c.Rank).device
-		if from != to && in.kernel.NeedsAtomics(i) && !from.atomicsTo[to] {
-			return fmt.Errorf("several blocks of rank %d signal one channel to rank %d, and atomics from GPU %d to GPU %d are %w",
-				c.Peer, c.Rank, from.Device.Ordinal, to.Device.Ordinal, gpu.ErrNotSupported)
+		if !in.kernel.NeedsAtomics(i) {
+			continue
+		}
+		from, reach := in.partOf(c.Peer).device, false
+		if in.job.Local(c.Rank) {
+			to := in.partOf(c.Rank).device
+			reach = from == to || from.atomicsTo[to]
+		} else {
+			reach = in.backend.atomicsTo[in.job.ProcessOf(c.Rank)]
+		}
+		if !reach {
+			return fmt.Errorf("several blocks of rank %d signal one channel to rank %d, and atomics from GPU %d to that rank's are %w",
+				c.Peer, c.Rank, from.Device.Ordinal, gpu.ErrNotSupported)
 		}
 	}
 	return nil

@@ -22,7 +22,9 @@ func (in *instance) Enqueue(ctx context.Context, ranks []backend.Binding, stream
 		return err
 	}
 	in.launches++
-	in.borrowed = streams != nil
+	if in.borrowed = streams != nil; !in.borrowed {
+		return in.enqueueOwn(in.call)
+	}
 	for _, p := range in.parts {
 		if err := in.enqueuePart(p, in.streamsOf(p, streams)); err != nil {
 			// The GPUs that were launched would spin for this one.
@@ -33,11 +35,32 @@ func (in *instance) Enqueue(ctx context.Context, ranks []backend.Binding, stream
 	return nil
 }
 
+// call enqueues one call on each GPU's own stream.
+func (in *instance) call() error {
+	if in.job.Peer != "" {
+		return in.callNCCL()
+	}
+	var errs []error
+	for _, p := range in.parts {
+		errs = append(errs, in.launch(p, *p.device.stream))
+	}
+	return errors.Join(errs...)
+}
+
+// enqueueOwn adds work to the GPUs' own streams, for Wait to wait for.
+func (in *instance) enqueueOwn(enqueue func() error) error {
+	err := enqueue()
+	for _, p := range in.parts {
+		err = errors.Join(err, p.device.stream.Record(p.done))
+	}
+	if err != nil {
+		in.abort()
+	}
+	return err
+}
+
 // streamsOf returns the distinct streams of a GPU's ranks.
 func (in *instance) streamsOf(p *part, handles []uintptr) []cuda.Stream {
-	if handles == nil {
-		return []cuda.Stream{*p.device.stream}
-	}
 	var streams []cuda.Stream
 	for rank, handle := range handles {
 		if stream := p.device.BorrowStream(handle); in.partOf(rank) == p && !slices.Contains(streams, stream) {
@@ -71,8 +94,14 @@ func (in *instance) launch(p *part, stream cuda.Stream) error {
 	return p.kernel.Launch(stream, p.grid, uint64(p.table.Address()), uint64(in.kernel.RowBytes), uint64(p.status), uint64(in.job.Timeout))
 }
 
-// abort makes every spinning block give up. It needs no call to the driver.
-func (in *instance) abort()        { in.status.Words[0].Store(1) }
+// abort makes every spinning block give up. For a plan it needs no call to the driver.
+func (in *instance) abort() {
+	if in.status.Words[0].Store(1); in.job.Peer != "" {
+		// The failure that led here is the one to report.
+		_ = in.backend.leaveNCCL(true)
+	}
+}
+
 func (in *instance) aborted() bool { return in.status.Words[0].Load() != 0 }
 
 // Wait polls, so that it can watch the context and the clock. Blocks have a deadline
@@ -83,11 +112,12 @@ func (in *instance) Wait(ctx context.Context) error {
 	for _, p := range in.parts {
 		for {
 			reached, err := p.done.Reached()
-			if err != nil {
+			quiet, proxyErr := in.serve()
+			if err = errors.Join(err, proxyErr); err != nil {
 				in.abort()
 				return err
 			}
-			if reached {
+			if reached && quiet {
 				break
 			}
 			waited := time.Since(start)
@@ -98,7 +128,7 @@ func (in *instance) Wait(ctx context.Context) error {
 			if !abortedAt.IsZero() && time.Since(abortedAt) > grace {
 				return fmt.Errorf("GPU %d did not stop within %v of being told to", p.device.Device.Ordinal, grace)
 			}
-			if waited > spin {
+			if waited > spin && !in.proxy.active() {
 				time.Sleep(min(waited/16, 10*time.Millisecond))
 			}
 		}
@@ -116,7 +146,7 @@ func (in *instance) Wait(ctx context.Context) error {
 func (in *instance) hang() error {
 	hang := &backend.HangError{Timeout: in.job.Timeout}
 	first := uint64(math.MaxUint64)
-	for block := range in.job.Layout.Program.Blocks {
+	for block := range in.local.Program.Blocks {
 		for c := range in.kernel.Copies {
 			var report []byte
 			for word := range ptx.ReportBytes / 4 {

@@ -12,6 +12,7 @@ import (
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/collective/internal/ptx"
 	"gpuctl/gpu/internal/cuda"
+	"gpuctl/gpu/internal/nccl"
 	"gpuctl/plans/program"
 )
 
@@ -27,6 +28,9 @@ type Backend struct {
 	devices []cuda.Device
 	open    []*device
 	needs   map[*program.Program]needs
+	share
+	nccl  *nccl.Library
+	comms []*nccl.Comm
 }
 
 type device struct {
@@ -70,7 +74,7 @@ func (b *Backend) Devices() []cuda.Device { return b.devices }
 
 // Close gives the GPUs back.
 func (b *Backend) Close() error {
-	var errs []error
+	errs := []error{b.leaveNCCL(false)}
 	for _, d := range b.open {
 		for _, kernel := range d.kernels {
 			errs = append(errs, kernel.Close())
@@ -82,9 +86,12 @@ func (b *Backend) Close() error {
 	return errors.Join(errs...)
 }
 
-// devicesFor opens the GPUs that a job of so many ranks uses.
-func (b *Backend) devicesFor(ranks int) ([]*device, error) {
-	count := min(ranks, len(b.devices))
+// devicesFor opens the GPUs that this process uses for a job.
+func (b *Backend) devicesFor(job backend.Job) ([]*device, error) {
+	count := min(job.RanksEach(), len(b.devices))
+	if b.spareDevices && job.RanksEach() > 1 {
+		return nil, fmt.Errorf("several GPUs for each of several processes of a node are %w; start a process for each GPU, or one for each node", gpu.ErrNotSupported)
+	}
 	for len(b.open) < count {
 		if err := b.openNext(); err != nil {
 			return nil, err
@@ -93,8 +100,10 @@ func (b *Backend) devicesFor(ranks int) ([]*device, error) {
 	return b.open[:count], nil
 }
 
-// deviceOf returns the index of a rank's GPU. Neighbouring ranks share one if they must.
-func deviceOf(rank, ranks, devices int) int { return rank * devices / ranks }
+// deviceOf returns the index of a local rank's GPU. Neighbouring ranks share one if they must.
+func deviceOf(job backend.Job, rank, devices int) int {
+	return (rank - job.FirstRank()) * devices / job.RanksEach()
+}
 
 func (b *Backend) openNext() error {
 	next := b.devices[len(b.open)]
@@ -155,21 +164,26 @@ func (d *device) alloc(bytes int64) (*cuda.Memory, error) {
 }
 
 // Alloc allocates on the rank's GPU.
-func (b *Backend) Alloc(rank, ranks int, bytes int64) (backend.Memory, error) {
-	devices, err := b.devicesFor(ranks)
+func (b *Backend) Alloc(job backend.Job, rank int, bytes int64) (backend.Memory, error) {
+	devices, err := b.devicesFor(job)
 	if err != nil {
 		return nil, err
 	}
-	return devices[deviceOf(rank, ranks, len(devices))].alloc(bytes)
+	return devices[deviceOf(job, rank, len(devices))].alloc(bytes)
+}
+
+// Attach maps memory by CUDA IPC. A process that shares its node has one GPU.
+func (b *Backend) Attach(handle []byte, bytes int64) (backend.Memory, error) {
+	return b.open[0].Attach(handle, bytes)
 }
 
 // Fits compares what each GPU's ranks need with the memory that it has free.
-func (b *Backend) Fits(l program.Layout) (bool, error) {
-	devices, err := b.devicesFor(len(l.Program.Ranks))
+func (b *Backend) Fits(jobs ...backend.Job) (bool, error) {
+	devices, err := b.devicesFor(jobs[0])
 	if err != nil {
 		return false, err
 	}
-	for i, need := range bytesPerDevice(l, len(devices)) {
+	for i, need := range bytesPerDevice(len(devices), jobs...) {
 		const headroom = 0.98
 		if free, err := devices[i].FreeBytes(); err != nil || need > headroom*float64(free) {
 			return false, err
@@ -178,11 +192,11 @@ func (b *Backend) Fits(l program.Layout) (bool, error) {
 	return true, nil
 }
 
-func bytesPerDevice(l program.Layout, devices int) []float64 {
+func bytesPerDevice(devices int, jobs ...backend.Job) []float64 {
 	bytes := make([]float64, devices)
-	for rank := range l.Program.Ranks {
-		for _, buffer := range []program.Buffer{program.Input, program.Output, program.Scratch} {
-			bytes[deviceOf(rank, len(l.Program.Ranks), devices)] += float64(backend.OwnBytes(l, rank, buffer))
+	for _, job := range jobs {
+		for rank := job.FirstRank(); rank < job.FirstRank()+job.RanksEach(); rank++ {
+			bytes[deviceOf(job, rank, devices)] += backend.TotalBytes(job.Layout, rank)
 		}
 	}
 	return bytes

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/internal/cuda"
 	"gpuctl/plans/program"
@@ -21,20 +22,23 @@ const (
 
 // Time replays a graph on each GPU. A sample is the slowest GPU's time between two events.
 func (in *instance) Time(ctx context.Context, ranks []backend.Binding, warmup, samples int) (backend.Timing, error) {
-	if err := in.prepare(ctx, ranks, probes+(warmup+samples)*mostCallsPerSample); err != nil {
+	if err := in.prepare(ctx, ranks, (probes+warmup+samples)*(1+mostCallsPerSample)); err != nil {
 		return backend.Timing{}, err
 	}
-	call := func(p *part) error { return in.launch(p, *p.device.stream) }
-	single, err := in.sample(ctx, call, 1, probes)
-	if in.launches += probes; err != nil {
+	single, err := in.sample(ctx, in.call, 1, probes)
+	if err = backend.Settle(ctx, in.job.World, "timing single calls", err); err != nil {
+		return backend.Timing{}, err
+	}
+	fastest, err := cluster.Combine(ctx, in.job.World, "choosing a batch", slices.Min(single), nil, slices.Max[[]float64])
+	if err != nil {
 		return backend.Timing{}, err
 	}
 	calls := 1
-	if fastest := slices.Min(single); fastest < shortMicros && !in.needs.meeting {
+	if fastest < shortMicros && !in.needs.meeting {
 		calls = int(min(math.Ceil(batchMicros/fastest), mostCallsPerSample))
 	}
-	micros, err := in.sample(ctx, call, calls, warmup+samples)
-	if in.launches += uint64(calls * (warmup + samples)); err != nil {
+	micros, err := in.sample(ctx, in.call, calls, warmup+samples)
+	if err != nil {
 		return backend.Timing{}, err
 	}
 	return backend.Timing{Micros: micros[warmup:], CallsPerSample: calls}, nil
@@ -46,41 +50,39 @@ type stopwatch struct {
 	start, stop *cuda.Event
 }
 
-// sample returns the time per call of count batches. The untimed meeting absorbs
-// the delay between the launches on different GPUs.
-func (in *instance) sample(ctx context.Context, call func(*part) error, calls, count int) (micros []float64, err error) {
-	job := in.job
-	job.Layout = program.Layout{Program: meetingProgram(len(in.parts)), ChunkBytes: 16}
-	meeting, err := in.backend.load(job, needs{})
+// sample returns the time per call of count batches. The untimed meeting absorbs the delay
+// between the launches on this process's GPUs, and an untimed call that between processes.
+func (in *instance) sample(ctx context.Context, call func() error, calls, count int) (micros []float64, err error) {
+	job := backend.Job{Layout: program.Layout{Program: meetingProgram(len(in.parts)), ChunkBytes: 16}, DType: in.job.DType, Packet: in.job.Packet, Timeout: in.job.Timeout}
+	meeting, err := in.backend.load(ctx, job, needs{})
 	if err != nil {
 		return nil, err
 	}
-	owned := owner{meeting}
-	defer func() { err = errors.Join(err, owned.Close()) }()
+	var owned owner
+	// The meeting closes first, since that stops a GPU whose peer was never launched.
+	defer func() { err = errors.Join(err, meeting.Close(), owned.Close()) }()
 	if err := meeting.writeTables(nil); err != nil {
 		return nil, err
 	}
-	watches := make([]stopwatch, len(in.parts))
-	for i, p := range in.parts {
-		w, stream := &watches[i], *p.device.stream
-		if err := owned.events(p.device, &w.start, &w.stop); err != nil {
-			return nil, err
-		}
-		if w.graph, err = stream.Capture(func() error {
-			errs := []error{meeting.launch(meeting.parts[i], stream), stream.RecordInGraph(w.start)}
-			for range calls {
-				errs = append(errs, call(p))
-			}
-			return errors.Join(append(errs, stream.RecordInGraph(w.stop))...)
-		}); err != nil {
-			return nil, err
-		}
-		owned = append(owned, w.graph)
+	untimed := 0
+	if in.job.World != nil && !in.needs.meeting {
+		untimed = 1
 	}
-	// The meeting closes first, since that stops a GPU whose peer was never launched.
-	owned = append(owned, meeting)
+	watches := make([]stopwatch, len(in.parts))
+	record := func(event func(stopwatch) *cuda.Event) (err error) {
+		for i, p := range in.parts {
+			err = errors.Join(err, p.device.stream.RecordInGraph(event(watches[i])))
+		}
+		return err
+	}
+	if err := in.capture(watches, &owned, func() error {
+		return errors.Join(meeting.call(), repeat(untimed, call), record(func(w stopwatch) *cuda.Event { return w.start }),
+			repeat(calls, call), record(func(w stopwatch) *cuda.Event { return w.stop }))
+	}); err != nil {
+		return nil, err
+	}
 	for range count {
-		slowest, err := in.replay(ctx, watches)
+		slowest, err := in.replay(ctx, watches, untimed+calls)
 		if err == nil && meeting.aborted() {
 			err = meeting.hang()
 		}
@@ -92,18 +94,45 @@ func (in *instance) sample(ctx context.Context, call func(*part) error, calls, c
 	return micros, nil
 }
 
-func (in *instance) replay(ctx context.Context, watches []stopwatch) (slowest float64, err error) {
+func repeat(times int, call func() error) (err error) {
+	for ; times > 0 && err == nil; times-- {
+		err = call()
+	}
+	return err
+}
+
+// capture records the streams of the GPUs that have a watch all at once, as NCCL needs.
+func (in *instance) capture(watches []stopwatch, owned *owner, enqueue func() error) (err error) {
+	if len(watches) == 0 {
+		return enqueue()
+	}
+	last := len(watches) - 1
+	w, d := &watches[last], in.parts[last].device
+	if err := owned.events(d, &w.start, &w.stop); err != nil {
+		return err
+	}
+	if w.graph, err = d.stream.Capture(func() error { return in.capture(watches[:last], owned, enqueue) }); w.graph != nil {
+		*owned = append(*owned, w.graph)
+	}
+	return err
+}
+
+func (in *instance) replay(ctx context.Context, watches []stopwatch, calls int) (slowest float64, err error) {
 	if err := context.Cause(ctx); err != nil {
 		return 0, err
 	}
-	in.borrowed = false
-	for i, p := range in.parts {
-		if err := errors.Join(watches[i].graph.Launch(), p.device.stream.Record(p.done)); err != nil {
-			in.abort()
-			return 0, err
+	in.borrowed, in.launches = false, in.launches+uint64(calls)
+	err = in.enqueueOwn(func() (err error) {
+		for _, w := range watches {
+			err = errors.Join(err, w.graph.Launch())
 		}
+		return err
+	})
+	if err == nil {
+		err = in.Wait(ctx)
 	}
-	if err := in.Wait(ctx); err != nil {
+	// No process starts the next sample before all have ended this one.
+	if err := backend.Settle(ctx, in.job.World, "timing", err); err != nil {
 		return 0, err
 	}
 	for _, w := range watches {

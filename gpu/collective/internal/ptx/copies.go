@@ -65,8 +65,8 @@ func (k *Kernel) spans(c Copy, t *program.Transfer) []program.Span {
 	return spans
 }
 
-// address returns where a copy's operand has the byte at position at, in even and in odd calls.
-func (k *Kernel) address(copyIndex int, o program.Operand, at int64, in *Addresses) (even, odd uint64) {
+// Address returns where a copy's operand has the byte at position at, in even and in odd calls.
+func (k *Kernel) Address(copyIndex int, o program.Operand, at int64, in *Addresses) (even, odd uint64) {
 	c, rank := k.Copies[copyIndex], int(o.Rank)
 	if o.Buffer == program.Scratch {
 		odd = uint64(in.Scratch[rank]) + uint64(k.scratchOffset(copyIndex, rank)+c.layout.Offset(o, at))

@@ -185,7 +185,7 @@ func (r *row) addOperands(p piece) {
 	for o := range p.step.Move.Operands {
 		var even, odd uint64
 		if r.at != nil {
-			even, odd = r.address(r.copyIndex, o, p.span.Start, r.at)
+			even, odd = r.Address(r.copyIndex, o, p.span.Start, r.at)
 		}
 		r.words = append(r.words, even, odd)
 	}

@@ -13,10 +13,11 @@ const offsetBits = 36
 
 // Allocation is a buffer, and the history of each of its 4-byte words.
 type Allocation struct {
-	Address uint64
-	Device  int
-	data    []byte
-	words   []word
+	Address   uint64
+	Device    int
+	data      []byte
+	words     []word
+	unchecked bool
 }
 
 type word struct {
@@ -40,7 +41,9 @@ type Link struct{ Access, Atomics bool }
 // Machine is the memory of some GPUs. Only one goroutine may use it at a time.
 type Machine struct {
 	// Links maps a GPU and a peer to what has been enabled.
-	Links       map[[2]int]Link
+	Links map[[2]int]Link
+	// Unchecked keeps later allocations from being checked for races.
+	Unchecked   bool
 	allocations []*Allocation
 	agents      map[[2]int]*agent
 }
@@ -52,9 +55,15 @@ func NewMachine() *Machine {
 
 // Map gives data an address.
 func (m *Machine) Map(device int, data []byte) *Allocation {
-	a := &Allocation{Address: uint64(len(m.allocations)) << offsetBits, Device: device, data: data}
+	a := &Allocation{Address: uint64(len(m.allocations)) << offsetBits, Device: device, data: data, unchecked: m.Unchecked}
 	m.allocations = append(m.allocations, a)
 	return a
+}
+
+// MoveTo keeps the allocation's contents in other memory from now on.
+func (a *Allocation) MoveTo(data []byte) {
+	copy(data, a.data)
+	a.data = data
 }
 
 // Unmap makes an allocation's addresses invalid for good.
@@ -85,7 +94,7 @@ func (a *Allocation) touch(who *agent, offset, bytes uint64, kind access) ([]byt
 		a.words = make([]word, (len(a.data)+3)/4)
 	}
 	kind.agent, kind.time, kind.device = who.id, who.time, int8(who.device)
-	for i := offset / 4; i < (offset+bytes+3)/4; i++ {
+	for i := offset / 4; i < (offset+bytes+3)/4 && !a.unchecked; i++ {
 		if other := a.words[i].record(who, kind); other != nil {
 			return nil, fmt.Errorf("data race at offset %d with an earlier %q", 4*i, other.text)
 		}

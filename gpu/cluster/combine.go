@@ -1,0 +1,213 @@
+package cluster
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"gpuctl/gpu/internal/mpi"
+)
+
+// ErrTimeout is wrapped by the error for processes that do not answer.
+var ErrTimeout = errors.New("timeout")
+
+// grace covers the difference between the moments at which processes notice a timeout.
+const grace = 3 * time.Second
+
+type letter[T any] struct {
+	// Step guards against processes that have gone different ways.
+	Step    string
+	Value   T
+	Failure string
+	Timeout bool
+}
+
+// remoteError is what another process had to say.
+type remoteError struct {
+	text    string
+	timeout bool
+}
+
+func (e remoteError) Error() string        { return e.text }
+func (e remoteError) Is(target error) bool { return e.timeout && target == ErrTimeout }
+
+// Combine merges every process's value in process 0, and returns the result in all. Values
+// travel as JSON. A failure in any process is an error in all, and breaks the world.
+func Combine[T, R any](ctx context.Context, w *World, step string, value T, failure error, merge func([]T) R) (R, error) {
+	var result R
+	switch {
+	case w == nil && failure == nil:
+		return merge([]T{value}), nil
+	case w == nil || w.broken != nil:
+		return result, firstOf(failure, w.Err())
+	}
+	own, answer := letter[T]{Step: step, Value: value}, letter[R]{}
+	if failure != nil {
+		own.Failure = failure.Error()
+	}
+	var err error
+	if w.Index() == 0 {
+		answer, err = lead(ctx, w, own, merge)
+	} else {
+		err = firstOf(w.send(ctx, own, 0), w.receive(ctx, []int{0}, w.patience(ctx)+grace, func(int) any { return &answer }))
+	}
+	if answer.Failure != "" {
+		err = remoteError{answer.Failure, answer.Timeout}
+	}
+	if err = firstOf(failure, err); err != nil {
+		return result, w.Break(err)
+	}
+	return answer.Value, nil
+}
+
+func firstOf(first, second error) error {
+	if first != nil {
+		return first
+	}
+	return second
+}
+
+// Gather is Combine for every process's value, in order.
+func Gather[T any](ctx context.Context, w *World, step string, value T, failure error) ([]T, error) {
+	return Combine(ctx, w, step, value, failure, func(all []T) []T { return all })
+}
+
+// Meet is Combine with no value.
+func (w *World) Meet(ctx context.Context, step string, failure error) error {
+	_, err := Combine(ctx, w, step, 0, failure, func([]int) int { return 0 })
+	return err
+}
+
+type overdue struct{}
+
+// Overdue marks a context whose process has waited out the timeout already, and so waits only a little longer.
+func Overdue(ctx context.Context) context.Context { return context.WithValue(ctx, overdue{}, true) }
+
+func (w *World) patience(ctx context.Context) time.Duration {
+	if ctx.Value(overdue{}) != nil {
+		return grace
+	}
+	return w.timeout + grace
+}
+
+func lead[T, R any](ctx context.Context, w *World, own letter[T], merge func([]T) R) (answer letter[R], err error) {
+	letters, others := make([]letter[T], w.Size()), make([]int, w.Size()-1)
+	for i := range others {
+		others[i] = i + 1
+	}
+	letters[0] = own
+	if err := w.receive(ctx, others, w.patience(ctx), func(i int) any { return &letters[i] }); errors.Is(err, ErrTimeout) {
+		answer.Failure, answer.Timeout = fmt.Sprintf("%v (while %s)", err, own.Step), true
+	} else if err != nil {
+		return answer, err
+	}
+	values := make([]T, len(letters))
+	for i, l := range letters {
+		if values[i] = l.Value; answer.Failure == "" && l.Failure != "" {
+			answer.Failure = w.name(i) + ": " + l.Failure
+		}
+	}
+	if i := slices.IndexFunc(letters, func(l letter[T]) bool { return l.Step != own.Step }); i >= 0 && answer.Failure == "" {
+		answer.Failure = fmt.Sprintf("the processes are out of step: %s is %s, and %s is %s", w.name(0), own.Step, w.name(i), letters[i].Step)
+	}
+	if answer.Failure == "" {
+		answer.Value = merge(values)
+	}
+	if answer.Timeout {
+		// Those that are silent will not take the answer either.
+		ctx, cancel := context.WithTimeout(ctx, grace/10)
+		defer cancel()
+		_ = w.send(ctx, answer, others...)
+		return answer, nil
+	}
+	return answer, w.send(ctx, answer, others...)
+}
+
+func (w *World) name(process int) string {
+	return strings.TrimSuffix(fmt.Sprintf("process %d on %s", process, w.processes[process].Host), " on ")
+}
+
+// send sends a length, and then the text.
+func (w *World) send(ctx context.Context, value any, to ...int) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	text = append(text, "   "[:-len(text)&3]...)
+	length, requests := binary.LittleEndian.AppendUint32(nil, uint32(len(text))), map[int][2]*mpi.Request{}
+	for _, process := range to {
+		requests[process] = [2]*mpi.Request{w.MPI.Control.Send(length, process, 0, false), w.MPI.Control.Send(text, process, 0, false)}
+	}
+	return w.await(ctx, to, w.patience(ctx)+grace, func(process int) bool { return requests[process][0].Done() && requests[process][1].Done() })
+}
+
+func (w *World) receive(ctx context.Context, from []int, patience time.Duration, into func(process int) any) error {
+	type inbox struct {
+		length, text []byte
+		request      *mpi.Request
+	}
+	inboxes := map[int]*inbox{}
+	for _, process := range from {
+		length := make([]byte, 4)
+		inboxes[process] = &inbox{length: length, request: w.MPI.Control.Receive(length, process, 0)}
+	}
+	return w.await(ctx, from, patience, func(process int) bool {
+		in := inboxes[process]
+		if in.text == nil && in.request.Done() {
+			in.text = make([]byte, binary.LittleEndian.Uint32(in.length))
+			in.request = w.MPI.Control.Receive(in.text, process, 0)
+		}
+		if in.text == nil || !in.request.Done() {
+			return false
+		}
+		// A letter of another step may not fit, but its Step is still read, and tells.
+		_ = json.Unmarshal(in.text, into(process))
+		return true
+	})
+}
+
+// await polls until each process is done, and names those that are not done in time.
+func (w *World) await(ctx context.Context, processes []int, patience time.Duration, done func(process int) bool) error {
+	const spin = 200 * time.Microsecond
+	pending := slices.Clone(processes)
+	for start := time.Now(); ; {
+		if pending = slices.DeleteFunc(pending, done); len(pending) == 0 {
+			return nil
+		}
+		waited := time.Since(start)
+		if err := firstOf(context.Cause(ctx), w.MPI.Err()); err != nil {
+			return err
+		} else if waited > patience {
+			return fmt.Errorf("%w: %s does not answer%s", ErrTimeout, w.name(pending[0]), andMore(len(pending)-1))
+		} else if waited > spin {
+			time.Sleep(min(waited/16, 5*time.Millisecond))
+		}
+	}
+}
+
+func andMore(count int) string {
+	if count == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", nor do %d more", count)
+}
+
+// Difference compares what the processes have for each name. It returns the first difference, or "".
+func (w *World) Difference(ctx context.Context, facts map[string]string) (string, error) {
+	return Combine(ctx, w, "comparing settings", facts, nil, func(all []map[string]string) string {
+		for _, name := range slices.Sorted(maps.Keys(facts)) {
+			for i, theirs := range all {
+				if theirs[name] != facts[name] {
+					return fmt.Sprintf("the processes differ in %s: %s has %s, and %s has %s", name, w.name(0), facts[name], w.name(i), theirs[name])
+				}
+			}
+		}
+		return ""
+	})
+}

@@ -1,0 +1,96 @@
+package host
+
+// #include "engine.h"
+import "C"
+
+import (
+	"fmt"
+	"math"
+	"unsafe"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/gpu/tensor"
+	"gpuctl/plans/program"
+)
+
+// messageStep is a message as its sender or its receiver reads it.
+func (in *instance) messageStep(m *backend.Message) C.struct_step {
+	var s C.struct_step
+	if m.Step.Kind == program.Move {
+		s = in.moveStep(m.Step.Move, m.Loop)
+	}
+	s.kind, s.process, s.tag, s.confirmed, s.turns = C.STEP_SEND, C.int32_t(m.To), C.int32_t(m.Tag), C.bool(m.Confirmed), C.int64_t(m.Turns(in.job.Layout))
+	return s
+}
+
+// openPost lists what comes from each other process.
+func (in *instance) openPost() {
+	var senders []C.struct_sender
+	for process, messages := range in.routes.Incoming {
+		if messages == nil {
+			continue
+		}
+		parcels := table[C.struct_parcel](&in.tables, len(messages), false)
+		from, staging := C.struct_sender{process: C.int32_t(process), parcels: &parcels[0]}, 0
+		for tag, m := range messages {
+			p := &parcels[tag]
+			p.step, p.packets = in.messageStep(m), C.bool(m.Step.Kind == program.Move && m.Step.Move.HasPackets())
+			if from.per_call += p.step.turns; m.Step.Kind == program.Signal {
+				p.step.given = in.counters[m.Step.Counter].given
+			} else if p.packets {
+				staging = max(staging, int(p.step.bytes))
+			}
+			in.parcels = append(in.parcels, blockCode{steps: unsafe.Slice(&p.step, 1), origins: []*program.Step{m.Step}})
+		}
+		from.staging = unsafe.SliceData(table[C.char](&in.tables, staging, true))
+		senders = append(senders, from)
+	}
+	if len(senders)+len(in.routes.Outgoing) > 0 {
+		stored := table[C.struct_sender](&in.tables, len(senders), true)
+		copy(stored, senders)
+		in.post = &table[C.struct_post](&in.tables, 1, true)[0]
+		in.post.transport, in.post.senders, in.post.sender_count = in.transport(), unsafe.SliceData(stored), C.int32_t(len(stored))
+	}
+}
+
+func (in *instance) transport() *C.struct_transport {
+	if in.job.World == nil {
+		return nil
+	}
+	return (*C.struct_transport)(in.job.World.MPI.Data.Pointer())
+}
+
+// peerCall describes MPI's own form of a job, but for its buffers.
+func peerCall(job backend.Job) (C.struct_peer_call, error) {
+	p, library, dtype := job.Layout.Program, job.World.MPI, job.DType
+	collective, count := C.enum_peer_collective(C.PEER_SENDRECV), job.Layout.Size()/4
+	switch p.Collective {
+	case program.AllReduce:
+		collective = C.PEER_ALLREDUCE
+	case program.AllGather:
+		collective, count = C.PEER_ALLGATHER, count/int64(len(p.Ranks))
+	case program.ReduceScatter:
+		collective, count = C.PEER_REDUCESCATTER, count/int64(len(p.Ranks))
+	case program.AllToAll:
+		collective, count = C.PEER_ALLTOALL, count/int64(len(p.Ranks))
+	}
+	if !p.Collective.Reduces() {
+		dtype = tensor.Uint32
+	}
+	switch {
+	case library.Type(dtype) == 0:
+		return C.struct_peer_call{}, fmt.Errorf("a reduction of %s in MPI is %w", dtype, gpu.ErrNotSupported)
+	case count > math.MaxInt32:
+		return C.struct_peer_call{}, fmt.Errorf("a count of %d in MPI is %w", count, gpu.ErrNotSupported)
+	}
+	return C.struct_peer_call{collective: collective, count: C.int32_t(count), _type: C.uintptr_t(library.Type(dtype)), op: C.uintptr_t(library.Op(p.Reduce.String()))}, nil
+}
+
+func (in *instance) bindPeer(own backend.Binding) {
+	p := in.job.Layout.Program
+	in.peer.input, in.peer.output = C.uintptr_t(own[program.Input]), C.uintptr_t(own[program.Output])
+	if home, _ := p.Home(in.job.FirstRank(), program.Output); p.InPlace {
+		in.peer.input, in.peer.output = 0, C.uintptr_t(own[home])
+	}
+}

@@ -1,0 +1,97 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/cluster"
+	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/gpu/collective/internal/check"
+	"gpuctl/gpu/internal/nccl"
+	"gpuctl/plans/program"
+)
+
+// NCCLVersion loads NCCL from a path, or else the system's, and says which it is.
+func NCCLVersion(path string) (string, error) {
+	library, err := nccl.Load(path)
+	if err != nil {
+		return "", err
+	}
+	return library.Version, nil
+}
+
+// contestant is a plan or a peer, with its samples so far.
+type contestant struct {
+	*check.Trial
+	backend.Timing
+}
+
+// peerRounds is how often a plan and its peer take turns.
+const peerRounds = 4
+
+// peerProgram keeps a program's collective and buffers. Where the peer has no such form in place, it is out of place.
+func peerProgram(p *program.Program, peer Peer) *program.Program {
+	bare := &program.Program{Collective: p.Collective, Reduce: max(p.Reduce, program.Sum), Alignment: p.Alignment, ThreadsPerBlock: p.ThreadsPerBlock}
+	other := map[Peer]program.Collective{MPI: program.ReduceScatter, NCCL: program.AllToAll}[peer]
+	bare.InPlace = p.InPlace && p.Collective != program.SendRecv && p.Collective != other
+	for _, rank := range p.Ranks {
+		rank.Chunks[program.Scratch] = 0
+		bare.Ranks = append(bare.Ranks, rank)
+	}
+	return bare
+}
+
+// startPeer returns a checked trial, or why the peer is left out.
+func (e *Executor) startPeer(ctx context.Context, jobs []backend.Job) (trial *check.Trial, leftOut, err error) {
+	switch {
+	case e.options.Against == "":
+		return nil, nil, nil
+	case len(jobs) == 1:
+		return nil, errors.New("the plan defines no result"), nil
+	}
+	if trial, err = check.NewTrial(ctx, e.backend, jobs[1]); err == nil {
+		if err = trial.Check(ctx, ""); err != nil {
+			trial, err = nil, errors.Join(err, trial.Close())
+		}
+	}
+	leftOut, err = spareThePlan(err)
+	return trial, leftOut, err
+}
+
+// spareThePlan sets apart those failures of a peer after which the plan can still be timed.
+func spareThePlan(failure error) (leftOut, err error) {
+	if _, wrong := errors.AsType[*WrongDataError](failure); wrong || errors.Is(failure, gpu.ErrNotSupported) {
+		return failure, nil
+	}
+	if failure != nil {
+		return nil, fmt.Errorf("%w: %w", ErrPeer, failure)
+	}
+	return nil, nil
+}
+
+// ErrPeer is wrapped by the error for a peer that hung or failed.
+var ErrPeer = errors.New("the peer failed")
+
+func takeTurns(ctx context.Context, w *cluster.World, warmup, samples int, plan, peer *contestant) error {
+	contestants, rounds := []*contestant{plan}, 1
+	if peer.Trial != nil {
+		contestants, rounds = append(contestants, peer), min(peerRounds, samples)
+	}
+	for round := range rounds {
+		for _, c := range contestants {
+			timing, err := c.Instance.Time(ctx, c.Bindings, warmup, (samples+round)/rounds)
+			if err = backend.Settle(ctx, w, "timing calls", err); err != nil && c == peer {
+				_, err = spareThePlan(err)
+			}
+			if err != nil {
+				return err
+			}
+			c.Micros, c.CallsPerSample = append(c.Micros, timing.Micros...), max(c.CallsPerSample, timing.CallsPerSample)
+		}
+		slices.Reverse(contestants)
+	}
+	return nil
+}

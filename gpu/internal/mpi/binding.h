@@ -1,0 +1,32 @@
+#pragma once
+
+#include "abi.h"
+#include "transport.h"
+
+struct library {
+#define X(name, parameters) int(*name) parameters;
+    LIBRARY_CALLS(X)
+#undef X
+#define X(field, name, symbol, number) uintptr_t field;
+    LIBRARY_HANDLES(X)
+#undef X
+    intptr_t in_place;
+    int tag_word, process, processes;
+    // The first error of any call.
+    int failure;
+    struct transport control, data;
+    // The library's version, or else why it did not load.
+    char text[TEXT_BYTES];
+};
+
+bool gpuctl_mpi_load(struct library *mpi, const char *path);
+bool gpuctl_mpi_start(struct library *mpi);
+void gpuctl_mpi_finalize(struct library *mpi);
+void gpuctl_mpi_abort(struct library *mpi, int code);
+// Puts the first error into the text, and reports whether there was one.
+bool gpuctl_mpi_failed(struct library *mpi);
+
+void gpuctl_mpi_send(struct transport *t, uintptr_t data, int64_t bytes, int process, int tag, bool confirmed, uintptr_t *request);
+int gpuctl_mpi_probe(struct transport *t, int process);
+void gpuctl_mpi_receive(struct transport *t, uintptr_t data, int64_t bytes, int process, int tag, uintptr_t *request);
+bool gpuctl_mpi_done(struct transport *t, uintptr_t *request);

@@ -1,0 +1,159 @@
+// Package mpi binds Open MPI or MPICH at run time. One thread at a time may call it, any thread.
+package mpi
+
+/*
+#cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
+#cgo LDFLAGS: -ldl
+#include <stdlib.h>
+#include "binding.h"
+*/
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"strings"
+	"unsafe"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/tensor"
+)
+
+// MaxMessageBytes follows from MPI's 32-bit counts.
+const MaxMessageBytes = 4 * math.MaxInt32
+
+// Library is a loaded MPI. It stays loaded.
+type Library struct {
+	c *C.struct_library
+	// Version is the first line of what the library calls itself.
+	Version string
+	// Process, Processes and the transports are set by Start. Control is for agreeing, and Data for plans.
+	Process, Processes int
+	Control, Data      Transport
+	finalize           chan struct{}
+}
+
+// Load opens the first of some libraries that exists. If none does, the error wraps gpu.ErrNotSupported.
+func Load(names ...string) (*Library, error) {
+	l := &Library{c: (*C.struct_library)(C.calloc(1, C.sizeof_struct_library))}
+	for _, name := range names {
+		path := C.CString(name)
+		loaded := C.gpuctl_mpi_load(l.c, path)
+		C.free(unsafe.Pointer(path))
+		if loaded {
+			line, _, _ := strings.Cut(strings.ReplaceAll(l.text(), ", package", "\n"), "\n")
+			l.Version = strings.Join(strings.Fields(line), " ")
+			return l, nil
+		}
+		if !strings.HasPrefix(l.text(), name+": cannot open") {
+			return nil, fmt.Errorf("loading %s: %s", name, l.text())
+		}
+	}
+	return nil, fmt.Errorf("MPI is %w: none of %s was found", gpu.ErrNotSupported, strings.Join(names, ", "))
+}
+
+func (l *Library) text() string { return C.GoString(&l.c.text[0]) }
+
+// Start joins the launcher's job, and blocks until the others have.
+func (l *Library) Start() error {
+	started := make(chan bool)
+	l.finalize = make(chan struct{})
+	go func() {
+		// MPI must end on the thread that started it.
+		runtime.LockOSThread()
+		started <- bool(C.gpuctl_mpi_start(l.c))
+		<-l.finalize
+		C.gpuctl_mpi_finalize(l.c)
+		l.finalize <- struct{}{}
+	}()
+	if !<-started {
+		return fmt.Errorf("starting %s: %s", l.Version, l.text())
+	}
+	l.Process, l.Processes = int(l.c.process), int(l.c.processes)
+	l.Control, l.Data = Transport{&l.c.control, map[*Request]bool{}}, Transport{&l.c.data, map[*Request]bool{}}
+	return nil
+}
+
+// Finalize leaves the job, together with all others.
+func (l *Library) Finalize() {
+	l.finalize <- struct{}{}
+	<-l.finalize
+}
+
+// Abort ends every process of the job.
+func (l *Library) Abort(code int) { C.gpuctl_mpi_abort(l.c, C.int(code)) }
+
+// Err returns the first error of any call. It may be called while another thread is in MPI.
+func (l *Library) Err() error {
+	if C.gpuctl_mpi_failed(l.c) {
+		return errors.New("MPI: " + l.text())
+	}
+	return nil
+}
+
+// Type returns MPI's handle for an element type, or 0 if it has none.
+func (l *Library) Type(d tensor.DType) uintptr {
+	return uintptr(map[tensor.DType]C.uintptr_t{tensor.Int32: l.c.int32, tensor.Uint32: l.c.uint32, tensor.Float32: l.c.float32}[d])
+}
+
+// Op returns MPI's handle for sum, min or max.
+func (l *Library) Op(name string) uintptr {
+	return uintptr(map[string]C.uintptr_t{"sum": l.c.sum, "min": l.c.min, "max": l.c.max}[name])
+}
+
+// Transport is a communicator. See transport.h.
+type Transport struct {
+	c       *C.struct_transport
+	pending map[*Request]bool
+}
+
+// Pointer returns the struct transport, for C code.
+func (t Transport) Pointer() unsafe.Pointer { return unsafe.Pointer(t.c) }
+
+// Request is a send or receive in progress. A nil one is done.
+type Request struct {
+	transport Transport
+	handle    C.uintptr_t
+	data      []byte
+}
+
+// start keeps the data alive until the request is done, which may be never. Go's heap does not move.
+func (t Transport) start(data []byte, call func(address C.uintptr_t, handle *C.uintptr_t)) *Request {
+	var handle C.uintptr_t
+	call(C.uintptr_t(uintptr(unsafe.Pointer(unsafe.SliceData(data)))), &handle)
+	r := &Request{transport: t, handle: handle, data: data}
+	t.pending[r] = true
+	return r
+}
+
+// Send starts to send data, whose length must be a multiple of 4.
+func (t Transport) Send(data []byte, process, tag int, confirmed bool) *Request {
+	return t.start(data, func(address C.uintptr_t, handle *C.uintptr_t) {
+		C.gpuctl_mpi_send(t.c, address, C.int64_t(len(data)), C.int(process), C.int(tag), C.bool(confirmed), handle)
+	})
+}
+
+// Probe returns the tag of the next message from a process, or -1.
+func (t Transport) Probe(process int) int { return int(C.gpuctl_mpi_probe(t.c, C.int(process))) }
+
+// Receive starts to fill data.
+func (t Transport) Receive(data []byte, process, tag int) *Request {
+	return t.start(data, func(address C.uintptr_t, handle *C.uintptr_t) {
+		C.gpuctl_mpi_receive(t.c, address, C.int64_t(len(data)), C.int(process), C.int(tag), handle)
+	})
+}
+
+// Done reports whether the request has ended. It does not block.
+func (r *Request) Done() bool {
+	if r == nil || !r.transport.pending[r] {
+		return true
+	}
+	handle := r.handle
+	done := bool(C.gpuctl_mpi_done(r.transport.c, &handle))
+	if r.handle = handle; done {
+		delete(r.transport.pending, r)
+	}
+	return done
+}
