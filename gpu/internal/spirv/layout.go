@@ -1,0 +1,136 @@
+package spirv
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"gpuctl/gpu/tensor"
+)
+
+const (
+	// mostBytes is beyond any device's limits. Sizes stop there, so they cannot overflow.
+	mostBytes = 1 << 40
+	// mostPushValues is more than any device's push constants hold.
+	mostPushValues = 1 << 16
+)
+
+// layout is the shape of a type.
+type layout struct {
+	// bytes ends with the last scalar, and counts an array of unknown length as empty.
+	bytes int64
+	// element is the type of all its scalars, or "" if they differ.
+	element tensor.DType
+	// A scalar has neither members nor an item. A vector, a matrix or an array has count items.
+	members       []member
+	item          *layout
+	count, stride int64
+}
+
+type member struct {
+	name   string
+	offset int64
+	*layout
+}
+
+func repeated(item *layout, count, stride int64) *layout {
+	l := &layout{element: item.element, item: item, count: count, stride: cmp.Or(stride, item.bytes)}
+	if count > 0 {
+		l.bytes = int64(min(float64(count-1)*float64(l.stride)+float64(item.bytes), mostBytes))
+	}
+	return l
+}
+
+// layouts returns the shapes of the module's data types. Each is built from earlier ones, so none contains itself.
+func (m *Module) layouts(values map[uint32]int64) (map[uint32]*layout, error) {
+	layouts := map[uint32]*layout{}
+	for _, id := range m.ids {
+		t := m.definitions[id]
+		stride, _ := m.decoration(whole(id), decorationArrayStride)
+		switch item, scalar := layouts[t.at(0)], m.scalar(id); {
+		case scalar != "":
+			layouts[id] = &layout{bytes: int64(cmp.Or(t.at(0), 32) / 8), element: scalar}
+		case t.op == opTypeStruct:
+			layouts[id] = m.structure(id, layouts)
+		case item == nil:
+		case t.op == opTypeVector || t.op == opTypeMatrix:
+			layouts[id] = repeated(item, int64(t.at(1)), 0)
+		case t.op == opTypeRuntimeArray:
+			layouts[id] = repeated(item, 0, int64(stride))
+		case t.op == opTypeArray:
+			count, known := values[t.at(1)]
+			if known && count < 1 {
+				return nil, fmt.Errorf("with these constants an array in the shader has %d elements", count)
+			}
+			layouts[id] = repeated(item, count, int64(stride))
+		}
+	}
+	return layouts, nil
+}
+
+// structure returns nil if a member is not plain data.
+func (m *Module) structure(id uint32, layouts map[uint32]*layout) *layout {
+	l := &layout{}
+	for i, memberType := range m.definitions[id].operands {
+		of := target{id, i}
+		next := member{m.names[of], l.bytes, layouts[memberType]}
+		if next.layout == nil {
+			return nil
+		}
+		if offset, found := m.decoration(of, decorationOffset); found {
+			next.offset = int64(offset)
+		}
+		if stride, found := m.decoration(of, decorationMatrixStride); found {
+			_, rowMajor := m.decoration(of, decorationRowMajor)
+			next.layout = next.withMatrixStride(int64(stride), rowMajor)
+		}
+		if i == 0 {
+			l.element = next.element
+		} else if l.element != next.element {
+			l.element = ""
+		}
+		l.members, l.bytes = append(l.members, next), min(max(l.bytes, next.offset+next.bytes), mostBytes)
+	}
+	return l
+}
+
+// withMatrixStride spaces out a matrix, or the matrices in an array.
+func (l *layout) withMatrixStride(stride int64, rowMajor bool) *layout {
+	switch {
+	case l.item == nil || l.item.item == nil:
+		return l
+	case l.item.item.item != nil:
+		return repeated(l.item.withMatrixStride(stride, rowMajor), l.count, l.stride)
+	case rowMajor:
+		scalar := l.item.item
+		return repeated(repeated(scalar, l.item.count, stride), l.count, scalar.bytes)
+	}
+	return repeated(l.item, l.count, stride)
+}
+
+// flatten lists the scalars in the order of the source, and a matrix column by column.
+func (l *layout) flatten() ([]Constant, error) {
+	var scalars []Constant
+	visits := 0
+	var visit func(l *layout, name string, offset int64)
+	visit = func(l *layout, name string, offset int64) {
+		if visits++; l.item == nil && l.members == nil && l.element != "" {
+			scalars = append(scalars, Constant{name, l.element, offset})
+		}
+		for i := int64(0); i < l.count && visits < mostPushValues; i++ {
+			visit(l.item, fmt.Sprintf("%s[%d]", name, i), offset+i*l.stride)
+		}
+		if name != "" {
+			name += "."
+		}
+		for _, m := range l.members {
+			if visits < mostPushValues {
+				visit(m.layout, name+m.name, offset+m.offset)
+			}
+		}
+	}
+	if visit(l, "", 0); visits >= mostPushValues {
+		return nil, errors.New("the shader's push constants are larger than any device allows")
+	}
+	return scalars, nil
+}
