@@ -1,9 +1,10 @@
-// Package tensor names the element types of GPU buffers, and stores buffers as .npy files.
+// Package tensor names the element types of GPU buffers, reads and writes tensor files, and compares tensors.
 package tensor
 
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/x448/float16"
 )
@@ -18,19 +19,27 @@ const (
 	Float16  DType = "float16"
 	BFloat16 DType = "bfloat16"
 	Float32  DType = "float32"
+	Float64  DType = "float64"
+	Bool     DType = "bool"
+	Int8     DType = "int8"
+	Uint8    DType = "uint8"
+	Int16    DType = "int16"
+	Uint16   DType = "uint16"
+	Int64    DType = "int64"
+	Uint64   DType = "uint64"
 )
 
-// DTypes lists every element type.
+// DTypes lists the element types of collectives.
 func DTypes() []DType { return []DType{Int32, Uint32, Float16, BFloat16, Float32} }
 
-// ParseDType reads a type's name. It also takes half and float, as nccl-tests does.
+// ParseDType reads the name of one of DTypes. It also takes half and float, as nccl-tests does.
 func ParseDType(name string) (DType, error) {
 	switch d := DType(name); {
 	case d == "half":
 		return Float16, nil
 	case d == "float":
 		return Float32, nil
-	case d.Size() > 0:
+	case slices.Contains(DTypes(), d):
 		return d, nil
 	}
 	return "", fmt.Errorf("unknown type %q; the types are int32, uint32, float16, bfloat16 and float32", name)
@@ -39,18 +48,22 @@ func ParseDType(name string) (DType, error) {
 // Size returns the bytes in an element, or 0 for an unknown type.
 func (d DType) Size() int {
 	switch d {
-	case Float16, BFloat16:
+	case Bool, Int8, Uint8:
+		return 1
+	case Float16, BFloat16, Int16, Uint16:
 		return 2
 	case Int32, Uint32, Float32:
 		return 4
+	case Float64, Int64, Uint64:
+		return 8
 	}
 	return 0
 }
 
 // IsFloat reports whether d is a floating-point type.
-func (d DType) IsFloat() bool { return d == Float16 || d == BFloat16 || d == Float32 }
+func (d DType) IsFloat() bool { return d == Float16 || d == BFloat16 || d == Float32 || d == Float64 }
 
-// Value returns the number that an element's bits stand for.
+// Value returns the number that an element's bits stand for. It is for the types of DTypes.
 func (d DType) Value(bits uint32) float64 {
 	switch d {
 	case Int32:
@@ -65,8 +78,8 @@ func (d DType) Value(bits uint32) float64 {
 	return float64(bits)
 }
 
-// Round returns the bits of the element of a floating-point type that is nearest
-// to v. Ties go to the even one.
+// Round returns the bits of the element of a floating-point type, up to 32 bits wide,
+// that is nearest to v. Ties go to the even one.
 func (d DType) Round(v float32) uint32 {
 	bits := math.Float32bits(v)
 	switch {

@@ -2,18 +2,50 @@ package tensor
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"strings"
 )
 
+const npyMagic = "\x93NUMPY"
+
 // WriteNPY writes count little-endian elements from data as a one-dimensional
 // array in NumPy's format 1.0. NumPy has no bfloat16, so that widens to float32.
 func WriteNPY(w io.Writer, d DType, count int64, data io.Reader) error {
-	descr := map[DType]string{Int32: "<i4", Uint32: "<u4", Float16: "<f2", BFloat16: "<f4", Float32: "<f4"}[d]
-	const magic, alignment = "\x93NUMPY\x01\x00", 64
-	header := fmt.Sprintf("{'descr': '%s', 'fortran_order': False, 'shape': (%d,), }", descr, count)
+	return writeNPY(w, d, fmt.Sprint(count, ","), count, data)
+}
+
+// WriteNPY writes the tensor in NumPy's format 1.0. NumPy has no bfloat16, so that widens to float32.
+func (t Tensor) WriteNPY(w io.Writer) error {
+	if err := t.Validate(); err != nil {
+		return err
+	}
+	sizes := t.Shape.join(", ")
+	if len(t.Shape) == 1 {
+		sizes += ","
+	}
+	return writeNPY(w, t.DType, sizes, int64(t.Len()), bytes.NewReader(t.Data))
+}
+
+// npyCodes are NumPy's names for the types, without the byte order.
+func npyCodes() map[DType]string {
+	return map[DType]string{
+		Bool: "b1", Int8: "i1", Uint8: "u1", Int16: "i2", Uint16: "u2", Int32: "i4", Uint32: "u4",
+		Int64: "i8", Uint64: "u8", Float16: "f2", Float32: "f4", Float64: "f8",
+	}
+}
+
+func writeNPY(w io.Writer, d DType, sizes string, count int64, data io.Reader) error {
+	descr := "<" + npyCodes()[d]
+	if d == BFloat16 {
+		descr = "<f4"
+	} else if d.Size() == 1 {
+		descr = "|" + descr[1:]
+	}
+	const magic, alignment = npyMagic + "\x01\x00", 64
+	header := fmt.Sprintf("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }", descr, sizes)
 	header += strings.Repeat(" ", -(len(magic)+2+len(header)+1)&(alignment-1)) + "\n"
 	start := append(binary.LittleEndian.AppendUint16([]byte(magic), uint16(len(header))), header...)
 	if _, err := w.Write(start); err != nil {
