@@ -1,0 +1,220 @@
+package kerneljob
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu/compute"
+	"gpuctl/gpu/tensor"
+	"gpuctl/profiler/report"
+)
+
+// Options say how to run a job.
+type Options struct {
+	compute.Options
+	// Iterations are the timed passes of each variant, which follow Warmup untimed ones.
+	Iterations, Warmup int
+	// Timeout bounds one pass.
+	Timeout time.Duration
+	// SaveDir gets every tensor of the checked pass, if it is not empty.
+	SaveDir string
+}
+
+// Observer hears of a run as it goes.
+type Observer interface {
+	OpenedVulkan(compute.Device)
+	Found(exit.Code, report.Finding)
+	Progress(what string, done, total int)
+}
+
+type runner struct {
+	*Job
+	Options
+	observer  Observer
+	manager   *compute.Manager
+	buffers   map[*array]buffers
+	downloads []*array
+	wanted    map[*array]tensor.Tensor
+	compiled  map[string][]byte
+	trials    []*trial
+	// The transfers are the same in every variant, so their samples are pooled.
+	uploadMicros, downloadMicros []float64
+}
+
+// trial is what became of one variant.
+type trial struct {
+	name string
+	*recording
+	skipped error
+	wrong   int64
+	micros  map[*step][]float64
+	totals  []float64
+}
+
+func (t *trial) passed() bool { return t.skipped == nil && t.wrong == 0 }
+
+// Run checks each variant once, and times those that pass. With an error, the rows have what was measured before it.
+func (j *Job) Run(ctx context.Context, options Options, observer Observer) (rows report.KernelRuns, err error) {
+	r := &runner{Job: j, Options: options, observer: observer, buffers: map[*array]buffers{}, wanted: map[*array]tensor.Tensor{}, compiled: map[string][]byte{}}
+	if each := (countOps(j.steps) + len(j.tensors)) * len(j.variants()); options.Iterations > mostSamples/each {
+		return nil, exit.Errorf(exit.Usage, "%d iterations of %d steps are more than %d samples, which is the limit", options.Iterations, each, mostSamples)
+	}
+	if err := r.prepareFolder(); err != nil {
+		return nil, err
+	}
+	if r.manager, err = compute.NewManager(options.Options); errors.Is(err, compute.ErrInvalid) {
+		return nil, exit.With(exit.Usage, err)
+	} else if err != nil {
+		return nil, err
+	}
+	// This fails only after a pass that did not end, which is reported already.
+	defer func() { _ = r.manager.Close() }()
+	observer.OpenedVulkan(r.manager.Device())
+	if err = r.setUp(ctx); err == nil {
+		err = r.checkAll(ctx)
+	}
+	if err == nil {
+		err = r.timeAll(ctx)
+	}
+	return r.rows(err == nil), err
+}
+
+func (r *runner) setUp(ctx context.Context) (err error) {
+	for _, e := range r.expectations {
+		r.downloads = append(r.downloads, e.of)
+	}
+	if r.downloads == nil {
+		r.downloads = r.tensors
+		r.observer.Found(exit.Passed, report.Finding{Kind: "unchecked", Severity: "warning", File: r.path, Message: "the job expects nothing, so its results are not checked"})
+	}
+	for _, a := range r.tensors {
+		if r.buffers[a], err = r.allocate(a); err != nil {
+			return err
+		}
+	}
+	if r.reference != nil {
+		rec, err := r.record(ctx, r.reference, variant{})
+		if err != nil {
+			return err
+		}
+		if err := r.pass(ctx, rec.sequence, "the reference"); err != nil {
+			return err
+		}
+	}
+	for _, e := range r.expectations {
+		want := e.want.with(make([]byte, e.of.count*e.want.dtype.Size()))
+		if r.wanted[e.of] = want; e.want.write != nil {
+			e.want.write(want.Data)
+		} else {
+			copy(want.Data, r.buffers[e.of].result.Data())
+		}
+	}
+	return nil
+}
+
+// pass evaluates a sequence within the timeout.
+func (r *runner) pass(ctx context.Context, sequence *compute.Sequence, name string) error {
+	if name != "" {
+		name = " (" + name + ")"
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, r.Timeout, compute.ErrTimeout)
+	defer cancel()
+	err := sequence.Eval(ctx)
+	if errors.Is(err, compute.ErrTimeout) {
+		return exit.Errorf(exit.Hang, "%s%s: the steps did not end within %v; look for an endless loop, or raise --timeout", r.path, name, r.Timeout)
+	} else if errors.Is(err, compute.ErrDeviceLost) {
+		return exit.Errorf(exit.Hang, "%s%s: %w", r.path, name, err)
+	}
+	return err
+}
+
+func (r *runner) checkAll(ctx context.Context) error {
+	variants := r.variants()
+	var saved *trial
+	for i, v := range variants {
+		r.observer.Progress("checking", i, len(variants))
+		t := &trial{name: r.nameOf(v), micros: map[*step][]float64{}}
+		var err error
+		if t.recording, err = r.record(ctx, r.steps, v); errors.Is(err, compute.ErrLimit) && len(variants) > 1 {
+			t.skipped, r.trials = err, append(r.trials, t)
+			continue
+		} else if err != nil {
+			return err
+		}
+		if err := r.check(ctx, t); err != nil {
+			return err
+		}
+		r.trials = append(r.trials, t)
+		// The first wrong variant is the one to look into.
+		if r.SaveDir != "" && (saved == nil || saved.passed() && !t.passed()) {
+			if saved, err = t, r.save(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	if !slices.ContainsFunc(r.trials, func(t *trial) bool { return t.skipped == nil }) {
+		return fmt.Errorf("no variant fits the device: %w", r.trials[0].skipped)
+	}
+	return nil
+}
+
+func (r *runner) check(ctx context.Context, t *trial) error {
+	if err := r.pass(ctx, t.sequence, t.name); err != nil {
+		return err
+	}
+	for _, e := range r.expectations {
+		wrong, message, err := e.check(e.of.with(r.buffers[e.of].result.Data()), r.wanted[e.of])
+		if err != nil {
+			return r.at(e.want.line, err)
+		}
+		if t.name != "" {
+			message = "with " + t.name + ", " + message
+		}
+		if t.wrong += wrong; wrong > 0 {
+			r.observer.Found(exit.WrongData, report.Finding{Kind: "wrong-data", Severity: "error", File: fmt.Sprintf("%s:%d", r.path, e.want.line), Message: message})
+		}
+	}
+	return nil
+}
+
+func (r *runner) passing() []*trial {
+	return slices.DeleteFunc(slices.Clone(r.trials), func(t *trial) bool { return !t.passed() })
+}
+
+// timeAll takes the variants in turns, and starts each round with another, so that drift favours none.
+func (r *runner) timeAll(ctx context.Context) error {
+	trials, rounds := r.passing(), r.Warmup+r.Iterations
+	for round := range rounds {
+		r.observer.Progress("timing", round, rounds)
+		for i := range trials {
+			t := trials[(i+round)%len(trials)]
+			if err := r.pass(ctx, t.sequence, t.name); err != nil {
+				return err
+			}
+			if round < r.Warmup {
+				continue
+			}
+			stamps, err := t.sequence.Timestamps()
+			if err != nil {
+				return err
+			}
+			r.note(t, stamps)
+		}
+	}
+	return nil
+}
+
+func (r *runner) note(t *trial, stamps []time.Duration) {
+	between := func(from, to int) float64 { return float64(stamps[to]-stamps[from]) / float64(time.Microsecond) }
+	start, end := len(r.tensors), len(r.tensors)+len(t.ops)
+	for i, s := range t.ops {
+		t.micros[s] = append(t.micros[s], between(start+i, start+i+1))
+	}
+	t.totals = append(t.totals, between(start, end))
+	r.uploadMicros = append(r.uploadMicros, between(0, start))
+	r.downloadMicros = append(r.downloadMicros, between(end, len(stamps)-1))
+}
