@@ -1,0 +1,62 @@
+package compute
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/gputest"
+)
+
+func TestBothCompilers(t *testing.T) {
+	for _, name := range []string{"glslc", "glslangValidator"} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv("XDG_CACHE_HOME", t.TempDir())
+			var log strings.Builder
+			m, dir := open(t), t.TempDir()
+			shader := GLSL{
+				Compiler: gputest.Tool(t, name), EntryPoint: "other", Defines: map[string]string{"VALUE": "(2 + 3)"},
+				Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+				Sources: []Source{
+					{"head.glsl", "\ufeff#version 450\r\n" + buffers("int a")},
+					{filepath.Join(dir, "body.comp"), "void main() { a[0] = 1; }\nvoid other() { a[0] = VALUE; }"},
+				},
+			}
+			gives := func(want int32, cached bool) {
+				t.Helper()
+				log.Reset()
+				a := on[int32](m, 0)
+				run(t, m, AlgorithmOptions{SPIRV: must(Compile(t.Context(), shader)), Tensors: []Buffer{a}})
+				if holds(t, a, want); strings.Contains(log.String(), "found a compiled") != cached {
+					t.Errorf("the log is %q", &log)
+				}
+			}
+			gives(5, false)
+			gives(5, true)
+			ok(t, os.Truncate(must(filepath.Glob(os.Getenv("XDG_CACHE_HOME") + "/gpuctl/spirv/*"))[0], 100))
+			gives(5, false)
+			shader.Defines["VALUE"] = "6"
+			gives(6, false)
+
+			shader.EntryPoint = "absent"
+			fails(t, errorOf(Compile(t.Context(), shader)), ErrInvalid, "entry point absent: error:")
+			shader.EntryPoint, shader.Sources[1].Text = "", "void main() {\n  a[0] = unknown;\n}"
+			fails(t, errorOf(Compile(t.Context(), shader)), ErrInvalid, "body.comp:2: error: 'unknown'")
+
+			// A change to an included file must never meet a stale result.
+			shader.Sources[1].Text = "#extension GL_GOOGLE_include_directive : require\n#include \"n.glsl\"\nvoid main() { a[0] = n; }"
+			for _, digit := range "78" {
+				ok(t, os.WriteFile(filepath.Join(dir, "n.glsl"), []byte("const int n = "+string(digit)+";\n"), 0o666))
+				gives(digit-'0', false)
+			}
+		})
+	}
+}
+
+func TestNoCompiler(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	fails(t, errorOf(Compile(t.Context(), GLSL{Sources: []Source{{Text: "void main() {}"}}})), gpu.ErrNotSupported, "found no glslc or glslangValidator")
+}

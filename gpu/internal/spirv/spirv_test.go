@@ -1,0 +1,126 @@
+package spirv
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"gpuctl/gpu/gputest"
+	"gpuctl/gpu/tensor"
+)
+
+func TestNumbersMatchTheHeader(t *testing.T) {
+	text, err := os.ReadFile("constants.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	source := ""
+	constants := regexp.MustCompile(`(?m)^\t(\w)(\w+) += (\d+)$`).FindAllStringSubmatch(string(text), -1)
+	if len(constants) != strings.Count(string(text), "=") {
+		t.Fatal("some constants were not read")
+	}
+	for _, c := range constants {
+		source += fmt.Sprintf("_Static_assert(Spv%s%s == %s, \"\");\n", strings.ToUpper(c[1]), c[2], c[3])
+	}
+	for number, c := range knownCapabilities() {
+		// This one is newer than the header of Debian 12.
+		if c.Name != "CooperativeMatrixKHR" {
+			source += fmt.Sprintf("_Static_assert(SpvCapability%s == %d, \"\");\n", c.Name, number)
+		}
+	}
+	if complaints, ok := gputest.CompileC(t, "spirv/unified1/spirv.h", source, "-fsyntax-only"); !ok {
+		t.Error(complaints)
+	}
+}
+
+func pipe(t *testing.T, input []byte, tool string, args ...string) []byte {
+	t.Helper()
+	var complaints bytes.Buffer
+	command := exec.Command(gputest.Tool(t, tool), args...)
+	command.Stdin, command.Stderr = bytes.NewReader(input), &complaints
+	output, err := command.Output()
+	if err != nil {
+		t.Fatalf("%s: %v: %s", tool, err, &complaints)
+	}
+	return output
+}
+
+func TestMultiplyIsValid(t *testing.T) {
+	for _, dtype := range []tensor.DType{tensor.Int8, tensor.Uint16, tensor.Int32, tensor.Uint64, tensor.Float16, tensor.Float32, tensor.Float64} {
+		pipe(t, Multiply(dtype), "spirv-val", "--target-env", "vulkan1.1", "-")
+	}
+}
+
+func sample(t *testing.T, target string) []byte {
+	return pipe(t, []byte(`#version 450
+		layout(local_size_x_id = 0, local_size_y = 2) in;
+		layout(constant_id = 1) const int n = 3;
+		layout(binding = 2) buffer A { vec4 head; float a[]; };
+		layout(binding = 0) uniform U { int count; float scale; };
+		layout(push_constant) uniform P { uint flag; layout(row_major) mat2 m; vec3 v; };
+		shared float room[n * 2 + 1][n > 4 ? 3 : 1];
+		void main() { room[count][0] = scale; a[flag] = room[1][0] + m[0][1] + v.x; }`),
+		"glslc", "-fshader-stage=compute", "--target-env="+target, "-o", "-", "-")
+}
+
+func describe(code []byte) (*Interface, error) {
+	m, err := Parse(code)
+	if err != nil {
+		return nil, err
+	}
+	m.SpecConstants()
+	return m.Interface("", map[uint32][]byte{0: {32, 0, 0, 0}, 1: {5, 0, 0, 0}})
+}
+
+// The targets spell buffers and local sizes in different ways.
+func TestEveryTargetAndByteOrderGivesOneInterface(t *testing.T) {
+	want := Interface{
+		Entry: "main", LocalSize: [3]int64{32, 2, 1}, SharedBytes: 11 * 3 * 4, PushBytes: 44,
+		Bindings: []Binding{{Name: "count", Uniform: true, LeastBytes: 8}, {Number: 2, Name: "head", LeastBytes: 16, Element: tensor.Float32}},
+		Push: []Constant{
+			{"flag", "uint32", 0}, {"m[0][0]", "float32", 8}, {"m[0][1]", "float32", 16}, {"m[1][0]", "float32", 12}, {"m[1][1]", "float32", 20},
+			{"v[0]", "float32", 32}, {"v[1]", "float32", 36}, {"v[2]", "float32", 40},
+		},
+	}
+	for _, target := range []string{"vulkan1.0", "vulkan1.1", "vulkan1.3"} {
+		code := sample(t, target)
+		words, _ := toWords(code)
+		swapped, _ := binary.Append(nil, binary.BigEndian, words)
+		want.LocalSizeByID = target == "vulkan1.3"
+		for _, code := range [][]byte{code, swapped} {
+			if got, err := describe(code); err != nil || !reflect.DeepEqual(*got, want) {
+				t.Errorf("%s: got %+v, %v\nwant %+v", target, got, err, want)
+			}
+		}
+	}
+}
+
+func TestDamageIsAnErrorAndNeverAPanic(t *testing.T) {
+	code := sample(t, "vulkan1.1")
+	for length := range len(code) {
+		if _, err := describe(code[:length]); err == nil {
+			t.Fatalf("the first %d of %d bytes passed", length, len(code))
+		}
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 5000 {
+		damaged := bytes.Clone(code)
+		for range 1 + random.IntN(4) {
+			damaged[random.IntN(len(code))] = byte(random.IntN(1 << random.IntN(9)))
+		}
+		if f, err := describe(damaged); err == nil {
+			for _, c := range f.Push {
+				if c.Offset < 0 || c.Offset+int64(c.Type.Size()) > f.PushBytes {
+					t.Fatalf("%+v lies outside %d bytes", c, f.PushBytes)
+				}
+			}
+		}
+	}
+}
