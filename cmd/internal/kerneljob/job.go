@@ -63,6 +63,9 @@ func parse(text []byte) (*yaml.Node, error) {
 	if len(text) > mostFileBytes {
 		return nil, fmt.Errorf("a job may have %d MiB; put large tensors in .npy files", mostFileBytes>>20)
 	}
+	if bytes.HasPrefix(text, []byte(spirvMagic)) || bytes.Contains(text, []byte("#version")) && !bytes.Contains(text, []byte(kind)) {
+		return nil, errors.New("this is a shader; run-kernel takes a job that names it")
+	}
 	var root *yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
@@ -71,8 +74,6 @@ func parse(text []byte) (*yaml.Node, error) {
 			return nil, errors.New("the job is empty")
 		case errors.Is(err, io.EOF):
 			return root, nil
-		case err != nil && bytes.Contains(text, []byte("#version")) && !bytes.Contains(text, []byte(kind)):
-			return nil, errors.New("this is a shader; run-kernel takes a job that names it")
 		case err != nil:
 			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
 		case document.Content[0].Tag == "!!null":

@@ -117,9 +117,15 @@ func (r *reader) dispatch(s *step, node *yaml.Node) {
 		s.defines[key.Value] = r.setting(value, key.Value, func(node *yaml.Node) any { return r.text(node) })
 	}
 	for key, value := range r.pairs(f.get("spec"), "spec") {
+		if key.Tag == "!!str" && strings.Trim(key.Value, "0123456789") != "" {
+			r.fail(key, "a constant is set by its constant_id, such as 0, and not by a name such as %q", key.Value)
+		}
 		id := uint32(r.whole(key, 0, math.MaxUint32))
 		if _, again := s.spec[id]; again {
 			r.fail(key, "constant %d is given twice", id)
+		}
+		if is(value, yaml.SequenceNode) {
+			r.fail(value, "a constant has one value; to try several, write {sweep: [...]}")
 		}
 		s.spec[id] = r.setting(value, fmt.Sprint("spec", id), r.number)
 	}
