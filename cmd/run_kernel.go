@@ -3,6 +3,7 @@ package cmd
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -93,6 +94,10 @@ func (r *reporter) OpenedVulkan(d compute.Device) {
 	r.environment.Devices = []report.Device{{Ordinal: d.Index, Name: d.Name, Arch: "Vulkan " + d.Vulkan, UUID: d.UUID, MemoryBytes: d.MemoryBytes}}
 	if d.Software() {
 		r.Found(exit.Passed, report.Finding{Kind: "software-device", Severity: "warning", Message: d.Name + " runs on the CPU, so its times say nothing about a GPU"})
+		// Mesa 22 does this, and Mesa 26 does not.
+		if regexp.MustCompile(`^llvmpipe Mesa 2[0-5]\.`).MatchString(d.Driver) {
+			r.Found(exit.Passed, report.Finding{Kind: "loop-limit", Severity: "warning", Message: "this release of lavapipe may silently end a shader's loops after 65,535 turns"})
+		}
 		return
 	}
 	r.Notice(fmt.Sprintf("running on %s (%s, Vulkan %s)", d.Name, d.Driver, d.Vulkan))

@@ -81,6 +81,8 @@ func (g GLSL) validate() error {
 			return invalid("%s is SPIR-V already, not GLSL", source.Name)
 		} else if strings.Contains(source.Text, "\x00") {
 			return invalid("%s is not UTF-8 text", source.Name)
+		} else if len(g.Sources) == 1 && strings.TrimSpace(source.Text) == "" {
+			return invalid("the shader is empty")
 		}
 	}
 	identifier := regexp.MustCompile(`^[A-Za-z_]\w*$`)

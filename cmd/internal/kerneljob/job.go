@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -75,7 +76,7 @@ func parse(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: ") + likelyCause(text))
 		case document.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a file holds one job, and a second starts here", document.Line)
@@ -83,6 +84,20 @@ func parse(text []byte) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// likelyCause names what pasting leaves behind, which the parser's own words do not.
+func likelyCause(text []byte) string {
+	for _, cause := range [][2]string{
+		{`(?m)^ *\t`, "is indented with a tab, and YAML needs spaces"},
+		{`\x{a0}`, "has a no-break space"},
+		{"(?m)^```", "is a Markdown fence"},
+	} {
+		if at := regexp.MustCompile(cause[0]).FindIndex(text); at != nil {
+			return fmt.Sprintf("; line %d %s", 1+bytes.Count(text[:at[0]], []byte("\n")), cause[1])
+		}
+	}
+	return ""
 }
 
 func (r *reader) job(root *yaml.Node) {
@@ -94,7 +109,7 @@ func (r *reader) job(root *yaml.Node) {
 	if version := claims["apiVersion"]; version != "" && version != apiVersion {
 		r.fail(root, "the job has apiVersion %s, and this gpuctl reads %s", version, apiVersion)
 	} else if claimed := claims["kind"]; claimed != "" && claimed != kind {
-		r.fail(root, "this is a %s, not a %s", claimed, kind)
+		r.fail(root, "the kind is %q, and run-kernel takes %q", claimed, kind)
 	}
 	f := r.fields(root, "a job", "apiVersion", "kind", "name", "tensors", "steps", "reference", "expect")
 	if claims["apiVersion"] == "" || claims["kind"] == "" {

@@ -39,7 +39,7 @@ func load(t *testing.T, text string) (*Job, error) {
 func TestMistakesGiveTheirLine(t *testing.T) {
 	for _, c := range [][3]string{
 		{"gpuctl/v1", "gpuctl/v2\nnovel: 1", ":1: the job has apiVersion gpuctl/v2"},
-		{"KernelJob", "KernelRun", "this is a KernelRun"},
+		{"KernelJob", "KernelRun", `the kind is "KernelRun"`},
 		{"kind: KernelJob\n", "", "a job starts with"},
 		{"expect:", "expects:", `:8: unknown key "expects" in a job; did you mean "expect"?`},
 		{"groups:", "group:", `:7: unknown key "group" in a dispatch; did you mean "groups"?`},
@@ -80,7 +80,7 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{"1.0e-6", ".inf", "not a finite number"},
 		{"expect:", "reference: [copy: {from: input, to: other}]\nexpect:", "would check nothing"},
 		{"expect:", "---\nexpect:", "a second starts here"},
-		{"  input: {dtype", "\tinput: {dtype", "line 4"},
+		{"  input: {dtype", "\tinput: {dtype", "line 4 is indented with a tab"},
 		{sample, "# nothing", "the job is empty"},
 		{sample, "#version 450\nvoid main() {}", "this is a shader"},
 	} {
