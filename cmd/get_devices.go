@@ -11,6 +11,7 @@ import (
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/cmd/internal/suggest"
 	"gpuctl/gpu"
+	"gpuctl/gpu/compute"
 	"gpuctl/gpu/devices"
 	"gpuctl/profiler/report"
 )
@@ -42,11 +43,20 @@ func (o *deviceOptions) open() *devices.Machine {
 	return machine
 }
 
+func (o *deviceOptions) vulkanDevices() []compute.Device {
+	found, err := compute.Devices()
+	if err != nil && !errors.Is(err, gpu.ErrNotSupported) {
+		o.reporter.Found(exit.Passed, report.Finding{Kind: "driver", Severity: "warning", Message: err.Error()})
+	}
+	return found
+}
+
 // list returns the named devices, or all.
 func (o *deviceOptions) list(names []string) (report.DeviceList, error) {
 	machine := o.open()
 	defer machine.Close()
 	all, err := machine.List()
+	all = devices.JoinVulkan(all, o.vulkanDevices())
 	if len(names) == 0 || err != nil {
 		return all, err
 	}
@@ -76,7 +86,8 @@ func newGetDevices(in *invocation) *cobra.Command {
 		Aliases: []string{"device"},
 		Short:   "List the CPU and the GPUs",
 		Long: `List the CPU and the GPUs, with their readings. The CUDA column has the ordinals
-that --devices takes; CUDA_VISIBLE_DEVICES changes those, and not the names.`,
+that --devices takes; CUDA_VISIBLE_DEVICES changes those, and not the names. The VULKAN
+column has the index that run-kernel's --device takes.`,
 		Example:           "  gpuctl get devices -o wide",
 		ValidArgsFunction: completeDevices(func(d report.DeviceStatus) []string { return []string{d.Name} }),
 		RunE: func(_ *cobra.Command, args []string) error {

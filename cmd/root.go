@@ -98,7 +98,7 @@ Exit codes: 0 passed, 1 the tool or machine failed, 2 bad usage or input file,
 	root.SetErr(in.stderr)
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
-		newRunPlan(in), newVerifyPlan(in), newCompilePlan(in), newGenPlan(in), newTunePlans(in),
+		newRunPlan(in), newVerifyPlan(in), newCompilePlan(in), newGenPlan(in), newTunePlans(in), newRunKernel(in),
 		group("get", "List things", newGetPlans(in), newGetDevices(in)),
 		group("describe", "Show one thing in detail", newDescribePlan(in), newDescribeDevice(in)),
 		newTop(in), newDoctor(in), newCompare(in), newShow(in), newVersion(in),

@@ -54,7 +54,7 @@ func scriptParams(t *testing.T, dir string, variables ...string) testscript.Para
 		Dir: dir, UpdateScripts: *update, RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			// Scripts must mean the same on a machine that has GPUs.
-			env.Vars = append(append(env.Vars, "CUDA_VISIBLE_DEVICES="), variables...)
+			env.Vars = slices.Concat(env.Vars, []string{"CUDA_VISIBLE_DEVICES="}, gputest.NoVulkan(), variables)
 			link := func(name string) error {
 				return os.Symlink(filepath.Join(root, name), filepath.Join(env.WorkDir, name))
 			}
@@ -102,6 +102,8 @@ func TestScriptsOnTheStandInNVML(t *testing.T) {
 // writeExample makes a script of command lines. Where a verdict depends on the machine's timing, any verdict will do.
 func writeExample(t *testing.T, dir, name, lines string) {
 	script := regexp.MustCompile(`(?m)^ *gpuctl `).ReplaceAllString(lines, "exec gpuctl ")
+	// These need Vulkan, so TestKernelExamplesRun has them.
+	script = regexp.MustCompile(`(?m)^exec gpuctl run-kernel .*`).ReplaceAllString(script, "")
 	script = regexp.MustCompile(`(?m)^exec (gpuctl compare .*|.* --require .*)`).ReplaceAllString(script, "exits 0,6,7 $1")
 	if err := os.WriteFile(filepath.Join(dir, name+".txt"), []byte(script+"\n"), 0o666); err != nil {
 		t.Fatal(err)

@@ -17,6 +17,8 @@ type DeviceStatus struct {
 	Arch     string `json:"arch,omitzero"`
 	// CUDAOrdinals are what --devices calls it: none if CUDA does not see it, and several under MIG.
 	CUDAOrdinals []int `json:"cudaOrdinals,omitempty"`
+	// Vulkan is present if Vulkan sees the device.
+	Vulkan *VulkanDevice `json:"vulkan,omitzero"`
 	// CPUs counts the logical processors that the process may use.
 	CPUs int `json:"cpus,omitzero"`
 
@@ -89,6 +91,7 @@ func deviceColumns() []column[DeviceStatus] {
 		{"MODEL", 0, func(d d) string { return d.Model }},
 		{"CPUS", numeric | wideOnly | optional, func(d d) string { return count(d.CPUs) }},
 		{"CUDA", optional, func(d d) string { return ranges(d.CUDAOrdinals) }},
+		{"VULKAN", optional, func(d d) string { return maybe(d.Vulkan, VulkanDevice.String) }},
 		{"ARCH", wideOnly, func(d d) string { return d.Arch }},
 		{"MEMORY", numeric, func(d d) string { return outOf(mebibytes(d.MemoryUsedBytes), mebibytes(d.MemoryBytes)) }},
 		{"UTILIZATION", numeric, func(d d) string { return withUnit(d.UtilizationPercent, "%") }},

@@ -15,7 +15,7 @@ type Environment struct {
 	Host    string    `json:"host,omitzero"`
 	OS      string    `json:"os"`
 	CPU     CPU       `json:"cpu"`
-	// Driver is the CUDA version that the driver supports.
+	// Driver is the CUDA version that the driver supports, or the name and release of a Vulkan driver.
 	Driver    string            `json:"driver,omitzero"`
 	Devices   []Device          `json:"devices,omitempty"`
 	Variables map[string]string `json:"variables,omitempty"`

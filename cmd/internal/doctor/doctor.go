@@ -30,6 +30,7 @@ func Examine(libraries devices.Options, expectedGPUs int) report.Checks {
 		hostEngine(),
 		outcome("CUDA driver", "CUDA "+machine.CUDAVersion, machine.CUDAError, getDriver, "run-plan and tune-plans on GPUs"),
 		outcome("NVML", "it answers", errors.Join(machine.NVMLError, listErr), "it comes with NVIDIA's driver", "GPUs in get devices and top"),
+		vulkan(), glslCompiler(),
 	}
 	usable := 0
 	for _, d := range list[1:] {
