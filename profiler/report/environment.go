@@ -20,7 +20,7 @@ type Environment struct {
 	MPI       string `json:"mpi,omitzero"`
 	// Against is the library that plans were timed against.
 	Against string `json:"against,omitzero"`
-	// Driver is the CUDA version that the driver supports.
+	// Driver is the CUDA version that the driver supports, or the name and release of a Vulkan driver.
 	Driver    string            `json:"driver,omitzero"`
 	Devices   []Device          `json:"devices,omitempty"`
 	Variables map[string]string `json:"variables,omitempty"`
