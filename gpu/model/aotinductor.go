@@ -1,0 +1,278 @@
+package model
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"gpuctl/gpu"
+	"gpuctl/gpu/internal/aoti"
+	"gpuctl/gpu/internal/native"
+	"gpuctl/gpu/tensor"
+)
+
+type torchBackend struct {
+	torch     *aoti.Torch
+	container *aoti.Container
+	inputs    []aoti.Input
+	// changes says which inputs the model writes to. It is nil until the first outputs are read.
+	changes  []bool
+	progress func(string)
+}
+
+func (m *Model) loadAOTInductor(f files) error {
+	device := map[string]aoti.Device{"cpu": aoti.CPU, "cuda": aoti.CUDA}[m.Device]
+	torch, err := aoti.OpenTorch(m.options.LibTorch, device)
+	if err != nil {
+		return err
+	}
+	path, err := f.object.Loadable(m.folder)
+	if err != nil {
+		return err
+	}
+	kernels := filepath.Dir(f.object.Path)
+	if found, _ := filepath.Glob(filepath.Join(kernels, "*.*bin")); device == aoti.CPU || found == nil {
+		kernels = ""
+	}
+	c, err := torch.NewContainer(f.object, path, kernels, m.options.Runtimes)
+	if err != nil {
+		return err
+	}
+	b := &torchBackend{torch: torch, container: c, inputs: aoti.InputsIn(f.Source, len(c.Inputs)), progress: m.options.Progress}
+	m.backend, m.LibTorch, m.TorchVersion, m.KernelMarks = b, torch.Path, torch.Version(), c.MarksKernels()
+	setWeights, err := m.torchWeights(c, f)
+	if err == nil {
+		err = setWeights(c)
+	}
+	if err != nil {
+		return err
+	}
+	if f.object.Slots["aoti_torch_proxy_executor_call_function"] != 0 {
+		m.Obstacle = invalidf("the model calls custom ops, or ops with no C shim, which only PyTorch's C++ proxy executor can run; export it without them")
+	}
+	if f.Source == "" && m.Obstacle == nil {
+		start := time.Now()
+		m.options.Progress("asking about its inputs")
+		if b.inputs, err = c.ProbeInputs(m.folder, kernels, setWeights); err != nil {
+			return fmt.Errorf("asking the model about its inputs: %w", err)
+		}
+		m.probing = time.Since(start)
+	}
+	for i, name := range c.Inputs {
+		m.Inputs = append(m.Inputs, torchInput(name, b.inputs[i]))
+	}
+	for _, name := range c.Outputs {
+		m.Outputs = append(m.Outputs, Output{Name: name})
+	}
+	return nil
+}
+
+func torchInput(name string, checked aoti.Input) Input {
+	in := Input{Name: name, DType: checked.DType}
+	for _, d := range checked.Dims {
+		dim := Dim{Min: d.Min, Max: d.Max}.withSize(d.Size)
+		// PyTorch reasons as if a dynamic size were at least 2, and still runs its code on 1.
+		if dim.dynamic() && dim.Min == 2*max(dim.scale, 1)+dim.offset {
+			dim.Min -= max(dim.scale, 1)
+		}
+		in.Dims = append(in.Dims, dim)
+	}
+	return in
+}
+
+// torchWeights lists the constants, and returns a function that gives a container its weights.
+func (m *Model) torchWeights(c *aoti.Container, f files) (func(*aoti.Container) error, error) {
+	constants, err := c.Constants(f.Source)
+	if err != nil {
+		return nil, err
+	}
+	blob, embedded := cmp.Or(m.options.WeightsBlob, f.Blob), c.HasWeights(constants)
+	for _, k := range constants {
+		m.Constants = append(m.Constants, Constant{Name: k.Name, OriginalName: k.OriginalName, DType: k.DType, Shape: k.Shape, Unbound: !embedded && f.Blob == ""})
+	}
+	var packaged []tensor.Tensor
+	if f.archive != nil && !embedded {
+		if packaged, err = f.archive.PickledWeights(constants); err != nil {
+			return nil, invalidError{err}
+		}
+	}
+	values, err := m.matchWeights(packaged)
+	given, givenErr := m.matchWeights(m.options.Weights)
+	if err = cmp.Or(err, givenErr); err != nil {
+		return nil, err
+	}
+	for i, k := range m.Constants {
+		m.Constants[i].Unbound = k.Unbound && values[k.Name].DType == ""
+	}
+	if maps.Copy(values, given); blob == "" {
+		m.requireWeights(values)
+	}
+	return func(c *aoti.Container) error {
+		if blob != "" {
+			if err := c.LoadBlob(blob); err != nil {
+				return invalidError{err}
+			}
+		}
+		return setTorchWeights(c, constants, values)
+	}, nil
+}
+
+func setTorchWeights(c *aoti.Container, constants []aoti.Constant, values map[string]tensor.Tensor) error {
+	const padding = 64
+	for _, k := range constants {
+		value, given := values[k.Name]
+		if !given {
+			continue
+		}
+		if spare := k.Bytes - int64(len(value.Data)); k.Shape == nil && (spare < 0 || spare >= padding) {
+			return invalidf("the weight %s has %d bytes, and the model has room for %d", value.Name, len(value.Data), k.Bytes)
+		}
+		if err := c.SetConstant(k, value); err != nil {
+			return fmt.Errorf("the weight %s: %w", value.Name, err)
+		}
+	}
+	return nil
+}
+
+func (b *torchBackend) explain(err error) error { return b.container.Explain(err) }
+
+func (b *torchBackend) close() error { return b.container.Close() }
+
+// stridesFor lays a tensor out as the model's code assumes, as for an export with channels last.
+func stridesFor(in aoti.Input, shape tensor.Shape) ([]int64, error) {
+	fit := func(strides []int64) bool {
+		for d, dim := range in.Dims {
+			if dim.Stride >= 0 && shape[d] > 1 && dim.Stride != strides[d] {
+				return false
+			}
+		}
+		return true
+	}
+	strides := shape.Strides()
+	if fit(strides) {
+		return strides, nil
+	}
+	// Dimensions whose strides depend on a dynamic size lie outside those with fixed ones.
+	step := int64(1)
+	for d, dim := range in.Dims {
+		strides[d], step = dim.Stride, max(step, dim.Stride*shape[d])
+	}
+	for d := len(strides) - 1; d >= 0; d-- {
+		if strides[d] == 0 && shape[d] > 1 {
+			return nil, errors.New("it was exported as an expanded view; export the model with contiguous example inputs")
+		} else if strides[d] < 0 {
+			strides[d], step = step, step*shape[d]
+		}
+	}
+	return strides, nil
+}
+
+type torchBinding struct {
+	*torchBackend
+	lane   *lane
+	values []tensor.Tensor
+	// originals are 0 but for inputs that the model changes.
+	handles, originals []aoti.Tensor
+	call               *aoti.Call
+}
+
+func (b *torchBackend) bind(inputs []tensor.Tensor, on *lane) (_ binding, err error) {
+	b.changes = nil
+	bound := &torchBinding{torchBackend: b, lane: on, values: inputs, handles: make([]aoti.Tensor, len(inputs)), originals: make([]aoti.Tensor, len(inputs))}
+	for i := 0; err == nil && i < len(inputs); i++ {
+		bound.handles[i], err = bound.upload(i)
+	}
+	if err == nil {
+		bound.call, err = b.container.NewCall(bound.handles, on.stream)
+	}
+	if err != nil {
+		return nil, errors.Join(err, b.torch.Release(bound.handles...))
+	}
+	return bound, nil
+}
+
+func (b *torchBinding) upload(i int) (aoti.Tensor, error) {
+	strides, err := stridesFor(b.inputs[i], b.values[i].Shape)
+	if err != nil {
+		return 0, invalidf("the input %s: %w", b.container.Inputs[i], err)
+	}
+	return b.torch.Upload(b.values[i], strides)
+}
+
+func (b *torchBinding) loop() (loop native.Loop, err error) {
+	for i, changed := range b.changes {
+		if changed && b.originals[i] == 0 {
+			if b.originals[i], err = b.upload(i); err != nil {
+				return loop, err
+			}
+		}
+		if changed {
+			loop.Prepare = append(loop.Prepare, b.torch.Copy(b.handles[i], b.originals[i]))
+		}
+	}
+	loop.Call = b.call.Step
+	return loop, nil
+}
+
+func (b *torchBinding) outputs() (outputs []tensor.Tensor, err error) {
+	for i, h := range b.call.Outputs {
+		if h == 0 {
+			return nil, fmt.Errorf("the output %s holds no tensor", b.container.Outputs[i])
+		}
+		t, err := b.torch.Download(h)
+		if err != nil {
+			return nil, fmt.Errorf("the output %s: %w", b.container.Outputs[i], err)
+		}
+		t.Name = b.container.Outputs[i]
+		outputs = append(outputs, t)
+	}
+	for i := len(b.changes); i < len(b.handles); i++ {
+		now, err := b.torch.Download(b.handles[i])
+		if err != nil {
+			return nil, err
+		}
+		b.changes = append(b.changes, !bytes.Equal(now.Data, b.values[i].Data))
+	}
+	return outputs, nil
+}
+
+func (b *torchBinding) profile(iterations int) (ops []Op, err error) {
+	if !b.container.MarksKernels() {
+		return nil, fmt.Errorf(`a profile is %w: export the model with inductor_configs={"cpp.enable_kernel_profile": True}, in PyTorch 2.9 or later`, gpu.ErrNotSupported)
+	}
+	loop, err := b.loop()
+	if err != nil {
+		return nil, err
+	}
+	for i := range iterations {
+		b.progress("profiling")
+		records, err := b.container.Record(b.lane.wait(), func() error {
+			_, err := b.lane.timed(loop).Run(1, 0)
+			return b.explain(err)
+		})
+		if err != nil {
+			return nil, err
+		}
+		if i == 0 {
+			for _, r := range records {
+				ops = append(ops, Op{Name: r.Name})
+			}
+		}
+		if !slices.EqualFunc(ops, records, func(op Op, r aoti.Record) bool { return op.Name == r.Name }) {
+			return nil, fmt.Errorf("a profile is %w: the model runs other kernels from call to call", gpu.ErrNotSupported)
+		}
+		for j, r := range records {
+			ops[j].Micros += 1e6 * r.Time.Seconds() / float64(iterations)
+		}
+	}
+	return ops, nil
+}
+
+func (b *torchBinding) close() error {
+	return errors.Join(b.call.Close(), b.torch.Release(slices.Concat(b.handles, b.originals)...))
+}

@@ -1,0 +1,329 @@
+// Package model runs and times compiled models with no Python: AITemplate's shared objects, and
+// AOTInductor's, bare or in a .pt2. Package aitemplate has the rest of AITemplate's interface.
+//
+// Opening a model runs its code in this process, and a faulty one can crash it. A GPU
+// model uses the first GPU that CUDA_VISIBLE_DEVICES leaves.
+package model
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"gpuctl/gpu/internal/native"
+	"gpuctl/gpu/tensor"
+)
+
+// ErrInvalid matches errors that blame the model's file, a tensor or an option.
+var ErrInvalid = errors.New("invalid input")
+
+type invalidError struct{ error }
+
+func (e invalidError) Is(target error) bool { return target == ErrInvalid }
+func (e invalidError) Unwrap() error        { return e.error }
+
+func invalidf(format string, args ...any) error { return invalidError{fmt.Errorf(format, args...)} }
+
+// Format is the compiler that made a model.
+type Format string
+
+// The formats.
+const (
+	AITemplate  Format = "aitemplate"
+	AOTInductor Format = "aotinductor"
+)
+
+// Allocator says where an AITemplate model gets its device memory.
+type Allocator string
+
+// The allocators. All but the default count the model's bytes.
+const (
+	DefaultAllocator  Allocator = "default"
+	TrackingAllocator Allocator = "tracking"
+	// CallerAllocator is this package's, which also finds what the model does not free.
+	CallerAllocator Allocator = "caller"
+)
+
+// MaxRuntimes is the limit on Options.Runtimes.
+const MaxRuntimes = 256
+
+// Options say how to open a model. The zero value works.
+type Options struct {
+	// Runtimes is the most threads that will call at once.
+	Runtimes int
+	// Weights go to the constants with their names or original names.
+	Weights []tensor.Tensor
+	// TrustShapes allows input shapes that cannot be shown to fit the model.
+	TrustShapes bool
+	// Driver is the path of a libcuda to use in place of the system's.
+	Driver string
+	// Progress is called before each step that may take long, and several times a second in
+	// a loop of calls, on any goroutine.
+	Progress func(step string)
+
+	// These are for AOTInductor. Name picks a model of a .pt2, and LibTorch is the folder of libtorch_cpu.so.
+	Name, LibTorch, WeightsBlob string
+
+	// These are for AITemplate. The allocator is the tracking one, unless it is set or the build has none.
+	Graph, OutputsOnHost bool
+	Allocator            Allocator
+}
+
+// Description is what is known of a model before it runs.
+type Description struct {
+	Format Format
+	// Device is cpu, cuda or rocm. It is unknown for an AITemplate model that starts without either driver.
+	Device string
+	// GPU is nil unless the device is cuda.
+	GPU *GPU
+	// LibTorch is the path of the libtorch in use, and TorchVersion is its version.
+	LibTorch, TorchVersion string
+	Inputs                 []Input
+	Outputs                []Output
+	Constants              []Constant
+	// KernelMarks says that an AOTInductor model was exported for profiling, which slows every call a little.
+	KernelMarks bool
+	// Obstacle says why the model cannot run, or is nil.
+	Obstacle error
+	Warnings []string
+}
+
+// Output has only a name in an AOTInductor model.
+type Output struct {
+	Name     string
+	DType    tensor.DType
+	MaxShape tensor.Shape
+}
+
+// Constant is a weight. What the model does not tell is left empty.
+type Constant struct {
+	Name, OriginalName string
+	DType              tensor.DType
+	Shape              tensor.Shape
+	// Unbound constants have no value in the model's file.
+	Unbound      bool
+	FoldingInput bool
+}
+
+// backend is a loaded model of one format. All its calls are made on lanes.
+type backend interface {
+	// bind gives a lane its own copy of the inputs.
+	bind(inputs []tensor.Tensor, on *lane) (binding, error)
+	// explain adds the cause to a call's failure.
+	explain(error) error
+	close() error
+}
+
+type binding interface {
+	loop() (native.Loop, error)
+	// outputs are those of the last call.
+	outputs() ([]tensor.Tensor, error)
+	profile(iterations int) ([]Op, error)
+	close() error
+}
+
+// Model is an open model. One goroutine uses it at a time.
+type Model struct {
+	Description
+	// LoadTime covers unpacking, the driver, the libraries, the container and the weights.
+	LoadTime time.Duration
+
+	options Options
+	folder  string
+	device  *device
+	lanes   []*lane
+	backend backend
+	// ran says that the inputs have been through Run.
+	ran bool
+	// probing is the part of opening that went to asking the model about its inputs.
+	probing time.Duration
+}
+
+// Open loads the model in a file, whose format it finds from the content.
+func Open(path string, options Options) (*Model, error) {
+	start := time.Now()
+	if options.Runtimes = cmp.Or(options.Runtimes, 1); options.Runtimes < 1 || options.Runtimes > MaxRuntimes {
+		return nil, invalidf("the number of threads must be 1 to %d", MaxRuntimes)
+	}
+	if options.Progress == nil {
+		options.Progress = func(string) {}
+	}
+	folder, err := os.MkdirTemp("", "gpuctl-model-")
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{options: options, folder: folder}
+	options.Progress("loading")
+	if err := m.load(path); err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	m.LoadTime = time.Since(start) - m.probing
+	return m, nil
+}
+
+func (m *Model) load(path string) error {
+	f, err := m.identify(path)
+	if f.archive != nil {
+		defer func() { _ = f.archive.Close() }()
+	}
+	if err != nil {
+		return invalidError{err}
+	}
+	switch o := m.options; {
+	case m.Format == AOTInductor && (o.Graph || o.OutputsOnHost || o.Allocator != ""):
+		return invalidf("graph mode, outputs on the host and allocators are AITemplate's, and this is an AOTInductor model")
+	case m.Format == AITemplate && o.WeightsBlob != "":
+		return invalidf("a blob of weights is AOTInductor's, and this is an AITemplate model")
+	case o.Graph && m.Device == "rocm":
+		return invalidf("AITemplate ignores graph mode on ROCm")
+	}
+	var noDevice error
+	if m.Device == "cuda" {
+		if m.device, noDevice = openDevice(m.options.Driver); noDevice == nil {
+			m.GPU = &m.device.gpu
+		}
+	}
+	for range m.options.Runtimes {
+		l, err := newLane(m.device)
+		if m.lanes = append(m.lanes, l); err != nil {
+			return err
+		}
+	}
+	return m.lanes[0].do(func() error {
+		if m.Format == AITemplate {
+			return m.loadAITemplate(f, noDevice)
+		}
+		if noDevice != nil {
+			return noDevice
+		}
+		return m.loadAOTInductor(f)
+	})
+}
+
+// Close frees the model and its temporary files. It can be repeated.
+func (m *Model) Close() error {
+	m.options.Progress("unloading")
+	errs := []error{m.unbind()}
+	if m.backend != nil {
+		errs = append(errs, m.lanes[0].do(m.backend.close))
+	}
+	for _, l := range m.lanes {
+		errs = append(errs, l.close())
+	}
+	if m.device != nil {
+		errs = append(errs, m.device.close())
+	}
+	m.backend, m.lanes, m.device = nil, nil, nil
+	return errors.Join(append(errs, os.RemoveAll(m.folder))...)
+}
+
+func (m *Model) unbind() (err error) {
+	for _, l := range m.lanes {
+		if l.bound != nil {
+			err, l.bound = errors.Join(err, l.do(l.bound.close)), nil
+		}
+	}
+	return err
+}
+
+// SetInputs checks tensors against the model, and copies them to its device for each runtime.
+// They are in the order of Inputs, and must not change until the next SetInputs.
+func (m *Model) SetInputs(inputs []tensor.Tensor) error {
+	if m.Obstacle != nil {
+		return m.Obstacle
+	}
+	inputs, err := m.check(inputs)
+	if err != nil {
+		return err
+	}
+	m.options.Progress("setting inputs")
+	m.ran, err = false, m.unbind()
+	for _, l := range m.lanes {
+		if err == nil {
+			err = l.do(func() (err error) {
+				l.bound, err = m.backend.bind(inputs, l)
+				return err
+			})
+		}
+	}
+	if err != nil {
+		return errors.Join(err, m.unbind())
+	}
+	return nil
+}
+
+func (m *Model) ready(threads int) error {
+	if threads < 1 || threads > len(m.lanes) {
+		return invalidf("the model is open for %d threads, not %d", len(m.lanes), threads)
+	}
+	if m.lanes[0].bound == nil {
+		return errors.New("the inputs are not set")
+	}
+	return nil
+}
+
+// Run makes one call, and returns its outputs and its latency.
+func (m *Model) Run() (outputs []tensor.Tensor, latency time.Duration, err error) {
+	if err := m.ready(1); err != nil {
+		return nil, 0, err
+	}
+	m.options.Progress("running")
+	l := m.lanes[0]
+	err = l.do(func() error {
+		samples, err := m.sample(l, 1, 0)
+		if err == nil {
+			latency = samples[0].End - samples[0].Start
+			outputs, err = l.bound.outputs()
+		}
+		return err
+	})
+	m.ran = m.ran || err == nil
+	return outputs, latency, err
+}
+
+// LastOutputs returns those of a thread's last call.
+func (m *Model) LastOutputs(thread int) (outputs []tensor.Tensor, err error) {
+	if err := m.ready(thread + 1); err != nil {
+		return nil, err
+	}
+	l := m.lanes[thread]
+	err = l.do(func() error {
+		outputs, err = l.bound.outputs()
+		return err
+	})
+	return outputs, err
+}
+
+// Op is a kernel's mean time in a profile.
+type Op struct {
+	Name                      string
+	Micros                    float64
+	InputShapes, OutputShapes []string
+}
+
+// Profile returns the ops in the order of execution. An AOTInductor model needs KernelMarks.
+func (m *Model) Profile(iterations int) (ops []Op, err error) {
+	if iterations < 1 {
+		return nil, invalidf("a profile needs at least 1 iteration")
+	}
+	if err := m.runOnce(1); err != nil {
+		return nil, err
+	}
+	m.options.Progress("profiling")
+	err = m.lanes[0].do(func() error {
+		ops, err = m.lanes[0].bound.profile(iterations)
+		return err
+	})
+	return ops, err
+}
+
+// runOnce comes before any loop, since only the first run shows whether the model changes its inputs.
+func (m *Model) runOnce(threads int) error {
+	err := m.ready(threads)
+	if err == nil && !m.ran {
+		_, _, err = m.Run()
+	}
+	return err
+}

@@ -1,0 +1,161 @@
+package model
+
+import (
+	"context"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"gpuctl/gpu/internal/native"
+)
+
+const (
+	// MaxCalls is the most calls that Time makes over all threads, warm-up aside.
+	MaxCalls = 1_000_000
+	// leastCalls are timed on each thread, however long they take.
+	leastCalls = 10
+	// The loop in C returns this often, to show progress and to see a cancellation.
+	batchTime, batchCalls = 200 * time.Millisecond, 4096
+	never                 = time.Duration(math.MaxInt64)
+)
+
+// Schedule says how to time a model. Each thread makes one call after another, and waits for each to finish.
+type Schedule struct {
+	Threads int
+	// Warmup and Calls are for each thread.
+	Warmup, Calls int
+	// Duration applies if Calls is 0.
+	Duration time.Duration
+}
+
+// Timing holds the calls of all threads.
+type Timing struct {
+	// Latency runs from the call until its outputs are ready.
+	Latency []time.Duration
+	// On a CUDA GPU, Enqueue runs until the call returns, and Device lies between events in the stream.
+	Enqueue, Device []time.Duration
+	// Wall runs from the start of the first call to the end of the last.
+	Warmup, Wall time.Duration
+	// RestoredInputs says that the model changes its inputs. They were restored before each call, within Wall alone.
+	RestoredInputs bool
+}
+
+// sample runs on the lane.
+func (m *Model) sample(l *lane, count int, deadline time.Duration) ([]native.Sample, error) {
+	loop, err := l.bound.loop()
+	if err != nil {
+		return nil, err
+	}
+	samples, err := l.timed(loop).Run(count, deadline)
+	return samples, m.backend.explain(err)
+}
+
+// onLanes runs a job on each of the first lanes at once, and returns all their samples.
+func (m *Model) onLanes(ctx context.Context, threads int, job func(context.Context, *lane) ([]native.Sample, error)) ([]native.Sample, error) {
+	group, ctx := errgroup.WithContext(ctx)
+	samples := make([][]native.Sample, threads)
+	for i, l := range m.lanes[:threads] {
+		group.Go(func() error {
+			return l.do(func() (err error) {
+				samples[i], err = job(ctx, l)
+				return err
+			})
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(samples...), err
+}
+
+// repeat makes calls on each thread until it has the most, or has the least and is past the deadline.
+func (m *Model) repeat(ctx context.Context, step string, threads, most int, deadline time.Duration) ([]native.Sample, error) {
+	return m.onLanes(ctx, threads, func(ctx context.Context, l *lane) ([]native.Sample, error) {
+		var batches [][]native.Sample
+		for calls := 0; calls < most && (calls < leastCalls || native.Now() < deadline); {
+			if ctx.Err() != nil {
+				return nil, context.Cause(ctx)
+			}
+			m.options.Progress(step)
+			batch, err := m.sample(l, min(most-calls, batchCalls), min(native.Now()+batchTime, deadline))
+			if err != nil {
+				return nil, err
+			}
+			batches, calls = append(batches, batch), calls+len(batch)
+		}
+		return slices.Concat(batches...), nil
+	})
+}
+
+// Time warms the model up on each thread, and then times calls on all at once, in C.
+func (m *Model) Time(ctx context.Context, s Schedule) (t Timing, err error) {
+	if err := m.runOnce(s.Threads); err != nil {
+		return t, err
+	}
+	most, deadline := MaxCalls/s.Threads, never
+	if s.Calls < 0 || s.Calls > most || s.Warmup < 0 || s.Warmup > most {
+		return t, invalidf("the calls of all threads must number 0 to %d", MaxCalls)
+	}
+	warmup, err := m.repeat(ctx, "warming up", s.Threads, s.Warmup, never)
+	if err != nil {
+		return t, err
+	}
+	if s.Calls > 0 {
+		most = s.Calls
+	} else {
+		deadline = native.Now() + s.Duration
+	}
+	samples, err := m.repeat(ctx, "timing", s.Threads, most, deadline)
+	if err != nil {
+		return t, err
+	}
+	t.Warmup, t.Wall = span(warmup), span(samples)
+	for _, sample := range samples {
+		if t.Latency = append(t.Latency, sample.End-sample.Start); m.device != nil {
+			t.Enqueue, t.Device = append(t.Enqueue, sample.Returned-sample.Start), append(t.Device, sample.Device)
+		}
+	}
+	if b, ok := m.backend.(*torchBackend); ok {
+		t.RestoredInputs = slices.Contains(b.changes, true)
+	}
+	return t, nil
+}
+
+func span(samples []native.Sample) time.Duration {
+	start, end := never, time.Duration(0)
+	for _, s := range samples {
+		start, end = min(start, s.Start), max(end, s.End)
+	}
+	return max(end-start, 0)
+}
+
+// Memory is what a model takes. A figure that is not known is 0.
+type Memory struct {
+	// PeakHostBytes is the most that the process has had resident.
+	PeakHostBytes int64
+	// DeviceBytes is how far the GPU's free memory has fallen since before loading, whoever took it.
+	DeviceBytes int64
+	// ContainerBytes is what an AITemplate container allocated when it was created.
+	ContainerBytes int64
+}
+
+// Memory reads the figures now.
+func (m *Model) Memory() (memory Memory) {
+	status, _ := os.ReadFile("/proc/self/status")
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	number, _, _ := strings.Cut(rest, "kB")
+	kibibytes, _ := strconv.ParseInt(strings.TrimSpace(number), 10, 64)
+	memory.PeakHostBytes = kibibytes << 10
+	if m.device != nil {
+		if free, err := m.device.context.FreeBytes(); err == nil {
+			memory.DeviceBytes = max(m.device.freeAtStart-free, 0)
+		}
+	}
+	if b, ok := m.backend.(*templateBackend); ok {
+		memory.ContainerBytes = b.bytes
+	}
+	return memory
+}
