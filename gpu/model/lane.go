@@ -11,7 +11,7 @@ import (
 
 // GPU describes the GPU that a model runs on.
 type GPU struct {
-	Name string
+	Name, UUID string
 	// Arch is the compute capability, such as 90.
 	Arch        int
 	MemoryBytes int64
@@ -46,7 +46,7 @@ func (d *device) start(path string) error {
 	if err != nil {
 		return err
 	}
-	d.gpu = GPU{first.Name, first.Arch, first.MemoryBytes, d.driver.Version}
+	d.gpu = GPU{first.Name, first.UUID, first.Arch, first.MemoryBytes, d.driver.Version}
 	if d.context, err = d.driver.Retain(first); err != nil {
 		return err
 	}

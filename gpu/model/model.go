@@ -53,7 +53,7 @@ const MaxRuntimes = 256
 type Options struct {
 	// Runtimes is the most threads that will call at once.
 	Runtimes int
-	// Weights go to the constants with their names or original names.
+	// Weights go to the constants with their names or original names. Of two for one constant, the later counts.
 	Weights []tensor.Tensor
 	// TrustShapes allows input shapes that cannot be shown to fit the model.
 	TrustShapes bool

@@ -45,11 +45,9 @@ func (m *Model) matchWeights(weights []tensor.Tensor) (map[string]tensor.Tensor,
 		if err == nil && k.DType != "" {
 			t, err = t.As(k.DType)
 		}
-		switch _, twice := matched[k.Name]; {
+		switch {
 		case err != nil:
 			return nil, invalidf("the weight %s: %w", t.Name, err)
-		case twice:
-			return nil, invalidf("the weight %s is given twice", t.Name)
 		case k.Shape != nil && !slices.Equal(k.Shape, t.Shape):
 			return nil, invalidf("the weight %s must have the shape %v, not %v", t.Name, k.Shape, t.Shape)
 		case k.Shape == nil && len(t.Shape) > 1:

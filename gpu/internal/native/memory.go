@@ -38,7 +38,9 @@ func (a *Arena) Free() {
 func pointer(address uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&address)) }
 
 // View returns C memory as a slice, without copying it.
-func View[T any](address uintptr, length int) []T { return unsafe.Slice((*T)(pointer(address)), length) }
+func View[T any](address uintptr, length int) []T {
+	return unsafe.Slice((*T)(pointer(address)), length)
+}
 
 // String copies a C string. A null one is empty.
 func String(address uintptr) string { return C.GoString((*C.char)(pointer(address))) }

@@ -66,7 +66,9 @@ func (c *Container) Close() error {
 	return err
 }
 
-func (c *Container) has(name string) bool { return c.library.function("ModelContainer" + name).Exists() }
+func (c *Container) has(name string) bool {
+	return c.library.function("ModelContainer" + name).Exists()
+}
 
 func (c *Container) do(name string, arguments ...any) error {
 	if c.handle == 0 {

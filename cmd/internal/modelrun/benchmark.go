@@ -1,0 +1,215 @@
+package modelrun
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu"
+	"gpuctl/gpu/model"
+	"gpuctl/gpu/tensor"
+	"gpuctl/profiler/report"
+)
+
+const mostProfiledCalls = 100
+
+// errWrong ends a sweep after its finding has been sent.
+var errWrong = errors.New("wrong data")
+
+// bench is a benchmark under way.
+type bench struct {
+	*worker
+	steps             [][]tensor.Tensor
+	expected, swapped []tensor.Tensor
+	// row is the last of the rows that have been started.
+	row  report.ModelBenchmark
+	rows int
+}
+
+func (w *worker) benchmark() error {
+	if err := w.open(); err != nil {
+		return err
+	}
+	if w.model.Obstacle != nil {
+		return fmt.Errorf("%s: %w", w.Path, w.model.Obstacle)
+	}
+	b := &bench{worker: w}
+	if err := b.prepare(); err != nil {
+		return exit.With(exit.Usage, err)
+	}
+	if err := b.run(); !errors.Is(err, errWrong) {
+		return err
+	}
+	return nil
+}
+
+// prepare reads every file and finds every mistake that it can, before anything is timed.
+func (b *bench) prepare() (err error) {
+	b.step("reading tensors")
+	if b.steps, err = b.sweep(); err != nil {
+		return err
+	}
+	if b.expected, err = b.readExpected(); err != nil {
+		return err
+	}
+	var blob string
+	switch b.swapped, blob, err = readWeights(b.SwapWeights); {
+	case err != nil:
+		return err
+	case b.model.Format != model.AITemplate && (b.swapped != nil || b.OwnBenchmark) || blob != "":
+		return errors.New("--swap-weights and --own-benchmark are for AITemplate models, whose weights come in .npy and .safetensors files")
+	case len(b.steps) > 1 && (b.expected != nil || b.SaveDir != ""):
+		return errors.New("--expect and --save need one shape for each input, not a list")
+	case b.SaveDir != "":
+		return os.MkdirAll(b.SaveDir, 0o777)
+	}
+	return nil
+}
+
+func (b *bench) run() (err error) {
+	var inputs []tensor.Tensor
+	for _, given := range b.steps {
+		if inputs, err = b.complete(given); err != nil {
+			return err
+		}
+		first, err := b.firstRun(inputs)
+		if err != nil {
+			return err
+		}
+		for _, threads := range b.Threads {
+			if err := b.time(first, threads); err != nil {
+				return err
+			}
+		}
+		if b.Profile {
+			if err := b.profile(); err != nil {
+				return err
+			}
+		}
+	}
+	if b.swapped != nil {
+		return b.swap(inputs)
+	}
+	return nil
+}
+
+func (b *bench) start(row report.ModelBenchmark) { b.row, b.rows = row, b.rows+1 }
+
+func (b *bench) sendRow() { b.send(event{Row: &b.row, Index: b.rows - 1}) }
+
+// firstRun checks and saves one call, and returns what the rows at these shapes have in common.
+func (b *bench) firstRun(inputs []tensor.Tensor) (row report.ModelBenchmark, err error) {
+	m := b.model
+	if err := m.SetInputs(inputs); err != nil {
+		return row, err
+	}
+	outputs, latency, err := m.Run()
+	if err != nil {
+		return row, err
+	}
+	row = report.ModelBenchmark{
+		Model: b.Path, Format: string(m.Format), Device: m.Device, Shapes: shapesOf(inputs), Threads: b.Threads[0],
+		Graph: b.Graph, OutputsOnHost: b.OutputsOnHost, KernelMarks: m.KernelMarks, LoadMs: report.Millis(m.LoadTime), FirstRunMs: report.Millis(latency),
+	}
+	if b.SaveDir != "" {
+		if err := saveOutputs(b.SaveDir, outputs); err != nil {
+			return row, err
+		}
+	}
+	if b.expected == nil {
+		b.warnOfNaN(outputs)
+		return row, nil
+	}
+	checks, wrong := b.check(outputs, b.expected, "in the first run")
+	if row.Checks, row.Wrong = checks, &wrong; wrong > 0 {
+		row.FirstRunMs = 0
+		b.start(row)
+		b.sendRow()
+		return row, errWrong
+	}
+	return row, nil
+}
+
+func (b *bench) time(first report.ModelBenchmark, threads int) error {
+	// The parent stops this process by killing it.
+	timing, err := b.model.Time(context.Background(), model.Schedule{Threads: threads, Warmup: b.Warmup, Calls: b.Calls, Duration: b.Duration})
+	if err != nil {
+		return err
+	}
+	b.start(first)
+	row, memory := &b.row, b.model.Memory()
+	row.Threads = threads
+	if b.expected != nil {
+		all, err := b.lastOutputs(threads)
+		if err != nil {
+			return err
+		}
+		if !b.checkThreads(row, all, b.expected, "after timing") {
+			b.sendRow()
+			return errWrong
+		}
+	}
+	row.SetTimes(timing.Latency, timing.Enqueue, timing.Device, timing.Wall)
+	row.WarmupCalls, row.WarmupMs, row.RestoredInputs = b.Warmup, report.Millis(timing.Warmup), timing.RestoredInputs
+	row.PeakHostBytes, row.DeviceBytes, row.ContainerBytes = memory.PeakHostBytes, memory.DeviceBytes, memory.ContainerBytes
+	if b.sendRow(); !b.OwnBenchmark {
+		return nil
+	}
+	// It shows no progress, so it gets about a second of work at most.
+	count := max(min(row.Samples, int(row.RunsPerSec))/threads, 1)
+	perSecond, err := b.model.OwnBenchmark(threads, count, !b.SharedStream)
+	if err == nil {
+		row.OwnRunsPerSec = math.Round(100*perSecond) / 100
+		b.sendRow()
+	}
+	return err
+}
+
+func (b *bench) profile() error {
+	ops, err := b.model.Profile(max(min(b.row.Samples/b.row.Threads, int(b.row.RunsPerSec), mostProfiledCalls), 1))
+	if errors.Is(err, gpu.ErrNotSupported) {
+		b.warn("no-profile", "%v", err)
+		b.Profile = false
+		return nil
+	}
+	for _, op := range ops {
+		b.row.Ops = append(b.row.Ops, report.ModelOp{Name: op.Name, MeanUs: math.Round(1e3*op.Micros) / 1e3, InputShapes: op.InputShapes, OutputShapes: op.OutputShapes})
+	}
+	b.sendRow()
+	return err
+}
+
+// swap changes the weights under the last row's load. The runtime can report success and keep
+// the old ones, so the outputs are then compared with those of a fresh container.
+func (b *bench) swap(inputs []tensor.Tensor) error {
+	s, err := b.model.SwapWeights(context.Background(), b.swapped, b.row.Threads)
+	if b.passOnWarnings(); err != nil {
+		return err
+	}
+	all, err := b.lastOutputs(b.row.Threads)
+	if err = errors.Join(err, b.model.Close()); err != nil {
+		return err
+	}
+	if b.model, err = model.Open(b.Path, b.options(slices.Concat(b.weights, b.swapped))); err != nil {
+		return err
+	}
+	if err := b.model.SetInputs(inputs); err != nil {
+		return err
+	}
+	fresh, _, err := b.model.Run()
+	if err != nil {
+		return err
+	}
+	if b.checkThreads(&b.row, all, fresh, "after the swap, beside a fresh container with the new weights") {
+		b.row.Swap = &report.WeightSwap{
+			StageUs: report.Micros(s.Stage), FoldUs: report.Micros(s.Fold), SwapUs: report.Micros(s.Switch),
+			PauseUs: report.Micros(s.Pause), Calls: s.Calls, SlowestCallUs: report.Micros(s.SlowestCall),
+		}
+	}
+	b.sendRow()
+	return nil
+}

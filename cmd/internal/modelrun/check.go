@@ -1,0 +1,108 @@
+package modelrun
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu/tensor"
+	"gpuctl/profiler/compare"
+	"gpuctl/profiler/report"
+)
+
+// readExpected returns a tensor for each output, which has no type if nothing is expected of it.
+func (w *worker) readExpected() ([]tensor.Tensor, error) {
+	outputs := slots{kind: "output"}
+	for _, out := range w.model.Outputs {
+		outputs.names = append(outputs.names, out.Name)
+	}
+	items, err := outputs.readFiles(w.Expect)
+	if err != nil || items == nil {
+		return nil, err
+	}
+	placed, err := outputs.place(items)
+	expected := make([]tensor.Tensor, len(placed))
+	var unchecked []string
+	for i, values := range placed {
+		if copy(expected[i:], values) == 0 {
+			unchecked = append(unchecked, outputs.names[i])
+		}
+	}
+	if unchecked != nil {
+		w.warn("unchecked", "--expect has nothing for these outputs: %s", strings.Join(unchecked, ", "))
+	}
+	return expected, err
+}
+
+func (w *worker) tolerance(d tensor.DType) tensor.Tolerance {
+	t := tensor.DefaultTolerance(d)
+	if w.Atol != nil && d.IsFloat() {
+		t.Absolute = *w.Atol
+	}
+	if w.Rtol != nil && d.IsFloat() {
+		t.Relative = *w.Rtol
+	}
+	return t
+}
+
+// check compares outputs, and reports each that is wrong. It returns the number of wrong elements.
+func (w *worker) check(outputs, expected []tensor.Tensor, when string) (checks []report.OutputCheck, wrong int64) {
+	w.step("checking")
+	for i, want := range expected {
+		if want.DType == "" {
+			continue
+		}
+		got := outputs[i]
+		tolerance := w.tolerance(got.DType)
+		d, err := tensor.Compare(got, want, tolerance)
+		cause := fmt.Sprintf("%d of %d elements differ by more than atol %g and rtol %g; %s", d.Wrong, got.Len(), tolerance.Absolute, tolerance.Relative, d.First)
+		if err != nil {
+			d.Wrong, cause = int64(max(got.Len(), want.Len(), 1)), err.Error()
+		}
+		if d.Wrong > 0 {
+			message := fmt.Sprintf("the output %s is wrong %s: %s", got.Name, when, cause)
+			w.send(event{Code: exit.WrongData, Finding: &report.Finding{Kind: compare.WrongData, Severity: "error", Message: message}})
+		}
+		checks = append(checks, report.OutputCheck{Output: got.Name, Atol: tolerance.Absolute, Rtol: tolerance.Relative, MaxError: d.MaxError, Wrong: d.Wrong})
+		wrong += d.Wrong
+	}
+	return checks, wrong
+}
+
+// lastOutputs returns those of each thread's last call.
+func (w *worker) lastOutputs(threads int) (all [][]tensor.Tensor, err error) {
+	all = make([][]tensor.Tensor, threads)
+	for i := 0; i < threads && err == nil; i++ {
+		all[i], err = w.model.LastOutputs(i)
+	}
+	return all, err
+}
+
+// checkThreads puts the first wrong outputs of a thread on the row, and reports whether all were right.
+func (w *worker) checkThreads(row *report.ModelBenchmark, all [][]tensor.Tensor, expected []tensor.Tensor, when string) bool {
+	for thread, outputs := range all {
+		if checks, wrong := w.check(outputs, expected, fmt.Sprintf("on thread %d %s", thread, when)); wrong > 0 {
+			row.Checks, row.Wrong = checks, &wrong
+			return false
+		}
+	}
+	return true
+}
+
+// warnOfNaN matters even with nothing expected, since a model can take another path on NaN.
+func (w *worker) warnOfNaN(outputs []tensor.Tensor) {
+	if i := slices.IndexFunc(outputs, hasNaN); i >= 0 {
+		w.warn("nan", "the output %s holds NaN, so these inputs or weights may not be what the model expects", outputs[i].Name)
+	}
+}
+
+func hasNaN(t tensor.Tensor) bool {
+	for i := 0; t.DType.IsFloat() && i < t.Len(); i++ {
+		if math.IsNaN(t.At(i)) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,70 @@
+// Package modelrun describes and benchmarks a model in a child process, so that
+// the model's crashes, hangs and prints cannot harm the command.
+package modelrun
+
+import (
+	"time"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/gpu/model"
+	"gpuctl/profiler/report"
+)
+
+// Job is what the child does. Files and shapes are as on the command line.
+type Job struct {
+	// Describe asks for a description, in place of a benchmark.
+	Describe                     bool
+	Path, Name, LibTorch, Driver string
+	// Timeout is the longest that a step, such as loading or one call, may take.
+	Timeout time.Duration
+
+	Inputs, Shapes, Weights, Expect, SwapWeights []string
+	Seed                                         uint64
+	TrustShapes                                  bool
+	// Atol and Rtol are nil for the default of each output's type.
+	Atol, Rtol *float64
+	SaveDir    string
+
+	Threads       []int
+	Warmup, Calls int
+	Duration      time.Duration
+
+	Profile, Graph, OutputsOnHost, OwnBenchmark, SharedStream bool
+	Allocator                                                 string
+}
+
+// event is a line of JSON from the child. Any event is a sign of life.
+type event struct {
+	// Step is what the child starts to do.
+	Step        string                   `json:",omitzero"`
+	Opened      *Opened                  `json:",omitzero"`
+	Description *report.ModelDescription `json:",omitzero"`
+	// Row is new, or replaces the one at Index.
+	Row     *report.ModelBenchmark `json:",omitzero"`
+	Index   int                    `json:",omitzero"`
+	Finding *report.Finding        `json:",omitzero"`
+	// Done comes last, with any Error. Code goes with that or with a finding.
+	Done  bool      `json:",omitzero"`
+	Error string    `json:",omitzero"`
+	Code  exit.Code `json:",omitzero"`
+}
+
+// Opened says what a loaded model runs on.
+type Opened struct {
+	GPU          *model.GPU
+	TorchVersion string
+}
+
+// Listener hears of a job while it runs, always on the goroutine that called Run.
+type Listener interface {
+	Notice(text string)
+	Found(code exit.Code, finding report.Finding)
+	Progress(what string, done, total int)
+	OpenedModel(Opened)
+}
+
+// Results are what a job finished, also if it then failed.
+type Results struct {
+	Descriptions report.ModelDescriptions
+	Rows         report.ModelBenchmarks
+}

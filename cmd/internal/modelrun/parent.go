@@ -1,0 +1,209 @@
+package modelrun
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/profiler/report"
+)
+
+const (
+	// A model that prints in every call would otherwise flood the terminal.
+	mostShownLines = 100
+	lastLines      = 5
+	longestLine    = 2000
+)
+
+type parent struct {
+	listener Listener
+	results  Results
+	step     string
+	// total is the number of rows to come, as far as the command line tells.
+	total int
+	done  *event
+	// lines counts what the model has printed, and last is the end of it.
+	lines int
+	last  []string
+}
+
+// Run does a job in a child process, and removes that and its temporary files however it ends.
+func Run(ctx context.Context, job Job, listener Listener) (results Results, err error) {
+	// The child is killed when the thread that started it ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	folder, err := os.MkdirTemp("", "gpuctl-model-")
+	if err != nil {
+		return results, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
+	child, events, output, err := start(job, folder)
+	if err != nil {
+		return results, err
+	}
+	p := &parent{listener: listener, step: "starting", total: len(job.Threads)}
+	for _, list := range job.Shapes {
+		p.total = max(p.total, len(job.Threads)*(1+strings.Count(list, ",")))
+	}
+	err = p.follow(ctx, child, events, output, job.Timeout)
+	return p.results, err
+}
+
+func start(job Job, folder string) (child *exec.Cmd, events, output *os.File, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	text, err := json.Marshal(job)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	events, toEvents, err := os.Pipe()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	output, toOutput, err := os.Pipe()
+	if err == nil {
+		child = exec.Command(self, workerWord)
+		child.Stdin, child.Stdout, child.Stderr, child.ExtraFiles = bytes.NewReader(text), toOutput, toOutput, []*os.File{toEvents}
+		child.Env, child.SysProcAttr = append(os.Environ(), "TMPDIR="+folder), &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+		err = child.Start()
+	}
+	_, _ = toEvents.Close(), toOutput.Close()
+	if err != nil {
+		_, _ = events.Close(), output.Close()
+	}
+	return child, events, output, err
+}
+
+// receive sends what next reads from a pipe until that fails, and then closes both.
+func receive[T any](pipe *os.File, next func() (T, error)) <-chan T {
+	items := make(chan T, 64)
+	go func() {
+		defer close(items)
+		defer func() { _ = pipe.Close() }()
+		for item, err := next(); err == nil; item, err = next() {
+			items <- item
+		}
+	}()
+	return items
+}
+
+func (p *parent) follow(ctx context.Context, child *exec.Cmd, eventPipe, outputPipe *os.File, timeout time.Duration) (stopped error) {
+	decoder, reader := json.NewDecoder(eventPipe), bufio.NewReaderSize(outputPipe, longestLine)
+	events := receive(eventPipe, func() (e event, err error) { err = decoder.Decode(&e); return e, err })
+	lines := receive(outputPipe, func() (string, error) { line, _, err := reader.ReadLine(); return string(line), err })
+	exited := make(chan struct{})
+	go func() {
+		// The child is not reaped yet, so no other process can get its group's number.
+		for errors.Is(unix.Waitid(unix.P_PID, child.Process.Pid, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		}
+		close(exited)
+	}()
+	kill := func() { _ = syscall.Kill(-child.Process.Pid, syscall.SIGKILL) }
+	silence, cancelled, hung := time.NewTimer(timeout), ctx.Done(), false
+	for running := exited; running != nil || events != nil || lines != nil; {
+		select {
+		case e, open := <-events:
+			if silence.Reset(timeout); !open {
+				events = nil
+			}
+			p.handle(e)
+		case line, open := <-lines:
+			if !open {
+				lines = nil
+			}
+			p.show(line)
+		case <-running:
+			// What the model started may still hold the pipes.
+			kill()
+			running = nil
+			_ = errors.Join(eventPipe.SetReadDeadline(time.Now().Add(time.Second)), outputPipe.SetReadDeadline(time.Now().Add(time.Second)))
+		case <-silence.C:
+			hung = hung || running != nil
+			kill()
+		case <-cancelled:
+			stopped, cancelled = context.Cause(ctx), nil
+			kill()
+		}
+	}
+	// The state says more than the error.
+	_ = child.Wait()
+	if stopped == nil && hung {
+		return exit.Errorf(exit.Hang, "the model made no progress for %v while %s, and was killed; --timeout allows longer%s", timeout, p.step, p.lastWords())
+	} else if stopped == nil {
+		return p.outcome(child.ProcessState.Sys().(syscall.WaitStatus))
+	}
+	return stopped
+}
+
+func (p *parent) handle(e event) {
+	switch rows := &p.results.Rows; {
+	case e.Step != "" && e.Step != p.step:
+		p.step = e.Step
+		p.listener.Progress(e.Step, len(*rows), max(p.total, len(*rows))+1)
+	case e.Opened != nil:
+		p.listener.OpenedModel(*e.Opened)
+	case e.Description != nil:
+		p.results.Descriptions = report.ModelDescriptions{*e.Description}
+	case e.Row != nil && e.Index < len(*rows):
+		(*rows)[e.Index] = *e.Row
+	case e.Row != nil:
+		*rows = append(*rows, *e.Row)
+	case e.Finding != nil:
+		p.listener.Found(e.Code, *e.Finding)
+	case e.Done:
+		p.done = &e
+	}
+}
+
+func (p *parent) show(line string) {
+	if line = strings.TrimSpace(line); line == "" {
+		return
+	}
+	p.last = append(p.last[max(len(p.last)+1-lastLines, 0):], line)
+	if p.lines++; p.lines <= mostShownLines {
+		p.listener.Notice("model: " + line)
+	} else if p.lines == mostShownLines+1 {
+		p.listener.Notice("the model prints more, which is not shown and may slow its calls")
+	}
+}
+
+func (p *parent) lastWords() string {
+	if p.last == nil {
+		return ""
+	}
+	return "\nits last words:\n    " + strings.Join(p.last, "\n    ")
+}
+
+func (p *parent) outcome(status syscall.WaitStatus) error {
+	switch {
+	case status.Signaled():
+		hint := map[syscall.Signal]string{
+			syscall.SIGILL:  "; it may have been compiled for another kind of CPU",
+			syscall.SIGKILL: "; the machine may have run out of memory",
+		}[status.Signal()]
+		return fmt.Errorf("the model crashed with %s (%v) while %s%s%s", unix.SignalName(status.Signal()), status.Signal(), p.step, hint, p.lastWords())
+	case p.done == nil:
+		return fmt.Errorf("the model ended its process with code %d while %s%s", status.ExitStatus(), p.step, p.lastWords())
+	case p.done.Error == "":
+		return nil
+	case regexp.MustCompile(`(?m)failed with code \d+$`).MatchString(p.done.Error):
+		// The cause of such a failure is only in what the model printed.
+		return exit.Errorf(p.done.Code, "%s%s", p.done.Error, p.lastWords())
+	}
+	return exit.Errorf(p.done.Code, "%s", p.done.Error)
+}
