@@ -197,7 +197,7 @@ func (p *parent) outcome(status syscall.WaitStatus) error {
 			syscall.SIGKILL: "; the machine may have run out of memory",
 		}[status.Signal()]
 		return fmt.Errorf("the model crashed with %s (%v) while %s%s%s", unix.SignalName(status.Signal()), status.Signal(), p.step, hint, p.lastWords())
-	case p.done == nil:
+	case p.done == nil || status.ExitStatus() != 0:
 		return fmt.Errorf("the model ended its process with code %d while %s%s", status.ExitStatus(), p.step, p.lastWords())
 	case p.done.Error == "":
 		return nil

@@ -41,6 +41,11 @@ class Custom(torch.nn.Module):
         return twice(x)
 
 
+class Derived(torch.nn.Module):
+    def forward(self, a, b, c):
+        return a + b[1::2], 2 * c
+
+
 def save_run(module, arguments, keywords, folder, suffix=""):
     for i, tensor in enumerate([*arguments, *keywords.values()]):
         numpy.save(folder / f"in{i}{suffix}.npy", tensor.cpu().numpy())
@@ -61,18 +66,26 @@ def export(name, folder, device):
         dynamic_shapes = {"x": {0: batch}, "ids": {0: batch}, "total": {0: batch}}
         for size in 1, 32:
             save_run(module, *several_inputs(size), folder, f"-{size}")
+    elif name == "image":
+        module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU()).to(memory_format=torch.channels_last)
+        arguments = (torch.randn(2, 3, 6, 5).to(memory_format=torch.channels_last),)
+        dynamic_shapes = ({0: torch.export.Dim("batch")},)
+    elif name == "derived":
+        module, arguments = Derived(), (torch.randn(4), torch.randn(9), torch.randn(3))
+        n, other = torch.export.Dim("n", min=3, max=16), torch.export.Dim("other", min=3, max=16)
+        dynamic_shapes = ({0: n}, {0: 2 * n + 1}, {0: other})
     elif name == "custom":
         module, arguments = Custom(), (torch.randn(4),)
     else:
         module, arguments = mlp().to(device), (torch.randn(8, 64).to(device),)
     save_run(module.eval(), arguments, keywords, folder)
-    save_file(module.state_dict(), folder / "weights.safetensors")
+    save_file({k: v.contiguous() for k, v in module.state_dict().items()}, folder / "weights.safetensors")
     outside = {"aot_inductor.package_constants_in_so": False}
+    on_disk = "aot_inductor.package_constants_on_disk_format"
     configs = {
-        "profiled": {"cpp.enable_kernel_profile": True},
-        "blob": outside | {"aot_inductor.package_constants_on_disk_format": "binary_blob"},
-        "pickled": outside | {"aot_inductor.package_constants_on_disk_format": "pickle_weights"},
-        "weightless": outside,
+        "profiled-blob": outside | {on_disk: "binary_blob", "cpp.enable_kernel_profile": True},
+        "pickled": outside | {on_disk: "pickle_weights"},
+        "image": outside,
     }
     torch._inductor.aoti_compile_and_package(
         torch.export.export(module, arguments, keywords, dynamic_shapes=dynamic_shapes),
