@@ -2,13 +2,16 @@ package cmd
 
 import (
 	"archive/zip"
+	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"io"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -140,4 +143,25 @@ func TestPyTorchScripts(t *testing.T) {
 		links[name] = gputest.TorchModel(t, name)
 	}
 	runModelScripts(t, "testdata/torch", links, "GPUCTL="+gputest.Tool(t, "gpuctl"), "CONDA_PREFIX="+filepath.Dir(filepath.Dir(gputest.Python(t))), "OMP_NUM_THREADS=1")
+}
+
+func TestAnInterruptStopsTheModelAndKeepsFinishedRows(t *testing.T) {
+	temporary := t.TempDir()
+	// The first row takes runs 1 and 2.
+	command := exec.Command(gputest.Tool(t, "gpuctl"), "bench-model", gputest.AITemplateModel(t), "-w0", "-n1", "--threads", "1,2", "-o", "jsonpath={.results[*].threads}")
+	var stdout strings.Builder
+	command.Env, command.Stdout = append(os.Environ(), "MODEL_FAULT=hang", "TMPDIR="+temporary), &stdout
+	stderr, err := command.StderrPipe()
+	if err = cmp.Or(err, command.Start()); err != nil {
+		t.Fatal(err)
+	}
+	for lines := bufio.NewScanner(stderr); lines.Scan(); {
+		if strings.Contains(lines.Text(), "in run 3") {
+			err = command.Process.Signal(os.Interrupt)
+		}
+	}
+	err = errors.Join(err, command.Wait())
+	if left, _ := os.ReadDir(temporary); command.ProcessState.ExitCode() != 130 || strings.TrimSpace(stdout.String()) != "1" || len(left) > 0 {
+		t.Errorf("it ended with %v, printed %q, and left %v", err, &stdout, left)
+	}
 }

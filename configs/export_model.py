@@ -45,7 +45,9 @@ def main() -> None:
     arguments = parse_arguments()
     torch.manual_seed(0)
     module = build_module(arguments.factory).to(arguments.device)
-    inputs = [torch.randn([int(size) for size in shape.split("x")], device=arguments.device) for shape in arguments.shape]
+    inputs = [
+        torch.randn([int(size) for size in shape.split("x")], device=arguments.device) for shape in arguments.shape
+    ]
     dynamic_shapes = None
     if arguments.max_batch:
         if inputs[0].shape[0] < 2:

@@ -22,7 +22,7 @@ func AITemplateModel(t testing.TB, flags ...string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "model.so")
 	// Like a real model with weights linked in, it asks for an executable stack.
-	flags = append([]string{"-std=gnu2x", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-Wl,-z,execstack", "-o", path, "model.c", "device.c", "-lm", "-ldl"}, flags...)
+	flags = append([]string{"-std=gnu2x", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-Wl,-z,execstack", "-o", path, "model.c", "constants.c", "device.c", "-lm", "-ldl"}, flags...)
 	compile := exec.Command("cc", flags...)
 	compile.Dir = besideSource("testdata/model")
 	if output, err := compile.CombinedOutput(); err != nil {

@@ -159,8 +159,9 @@ func (b *bench) time(first report.ModelBenchmark, threads int) error {
 	if b.sendRow(); !b.OwnBenchmark {
 		return nil
 	}
-	// It shows no progress, so it gets about a second of work at most.
-	count := max(min(row.Samples, int(row.RunsPerSec))/threads, 1)
+	// It shows no progress, so it must be short. Its figure assumes that the threads overlap, so it must not be too short.
+	const seconds = 0.5
+	count := max(int(seconds*row.RunsPerSec)/threads, 1)
 	perSecond, err := b.model.OwnBenchmark(threads, count, !b.SharedStream)
 	if err == nil {
 		row.OwnRunsPerSec = math.Round(100*perSecond) / 100

@@ -69,7 +69,7 @@ def export(name, folder, device):
     elif name == "image":
         module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.ReLU()).to(memory_format=torch.channels_last)
         arguments = (torch.randn(2, 3, 6, 5).to(memory_format=torch.channels_last),)
-        dynamic_shapes = ({0: torch.export.Dim("batch")},)
+        dynamic_shapes = ({0: torch.export.Dim("batch", max=8)},)
     elif name == "derived":
         module, arguments = Derived(), (torch.randn(4), torch.randn(9), torch.randn(3))
         n, other = torch.export.Dim("n", min=3, max=16), torch.export.Dim("other", min=3, max=16)
@@ -78,6 +78,8 @@ def export(name, folder, device):
         module, arguments = Custom(), (torch.randn(4),)
     else:
         module, arguments = mlp().to(device), (torch.randn(8, 64).to(device),)
+        if name == "profiled-blob":
+            dynamic_shapes = ({0: torch.export.Dim("unbounded")},)
     save_run(module.eval(), arguments, keywords, folder)
     save_file({k: v.contiguous() for k, v in module.state_dict().items()}, folder / "weights.safetensors")
     outside = {"aot_inductor.package_constants_in_so": False}

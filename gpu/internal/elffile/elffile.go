@@ -25,8 +25,8 @@ type File struct {
 	Needs []string
 	// stackFlags is the offset of the flags that ask for an executable stack, or 0.
 	stackFlags int64
-	// located is set if it finds other libraries by its own path.
-	located bool
+	// searches holds the folders in which it looks for other libraries.
+	searches string
 }
 
 // Read refuses a file that is truncated, or is no shared object for this machine.
@@ -70,7 +70,7 @@ func (f *File) read(file *os.File) error {
 	}
 	for _, tag := range []elf.DynTag{elf.DT_RPATH, elf.DT_RUNPATH} {
 		paths, _ := object.DynString(tag)
-		f.located = f.located || strings.Contains(strings.Join(paths, ""), "ORIGIN")
+		f.searches += strings.NewReplacer("{", "", "}", "").Replace(strings.Join(paths, ":"))
 	}
 	if f.Needs, err = object.ImportedLibraries(); err != nil {
 		return err
@@ -116,7 +116,10 @@ func (f *File) Loadable(folder string) (path string, err error) {
 		return f.Path, nil
 	case filepath.Dir(f.Path) == folder:
 		return f.Path, f.unmark(f.Path)
-	case f.located:
+	case strings.Contains(f.searches, "$ORIGIN/.."):
+		// A copy would not find its libraries.
+		return f.Path, nil
+	case strings.Contains(f.searches, "$ORIGIN"):
 		if err := f.linkSiblings(folder); err != nil {
 			return "", err
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -169,7 +170,7 @@ func (call *Call) Benchmark(count, threads int, streamPerThread bool) (time.Dura
 	if err == nil {
 		err = call.do("Benchmark", call.options.Graph, count, threads, streamPerThread, &millis, call.shapes)
 	}
-	return time.Duration(1e6 * float64(millis)), cmp.Or(err, call.container.library.Synchronize(call.options.Stream))
+	return time.Duration(math.Ceil(1e6 * float64(millis))), cmp.Or(err, call.container.library.Synchronize(call.options.Stream))
 }
 
 func (call *Call) needDevice() error {
