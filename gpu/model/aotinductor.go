@@ -276,3 +276,7 @@ func (b *torchBinding) profile(iterations int) (ops []Op, err error) {
 func (b *torchBinding) close() error {
 	return errors.Join(b.call.Close(), b.torch.Release(slices.Concat(b.handles, b.originals)...))
 }
+
+// FindLibTorch returns the folder of libtorch in the active Python or conda environment. If
+// that is empty, Open leaves the search to the loader. It loads nothing.
+func FindLibTorch() string { return aoti.FindTorch() }
