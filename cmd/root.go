@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/modelrun"
 	"gpuctl/cmd/internal/suggest"
 	"gpuctl/profiler/report"
 )
@@ -30,6 +31,9 @@ type invocation struct {
 
 // Main runs gpuctl with the arguments that follow its name, and returns the exit code.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	if modelrun.IsWorker(args) {
+		return modelrun.Work(stdin)
+	}
 	ctx, stop := untilSignal()
 	defer stop()
 	in := &invocation{args: args, stdin: stdin, stdout: stdout, stderr: stderr}
@@ -98,9 +102,9 @@ Exit codes: 0 passed, 1 the tool or machine failed, 2 bad usage or input file,
 	root.SetErr(in.stderr)
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
-		newRunPlan(in), newVerifyPlan(in), newCompilePlan(in), newGenPlan(in), newTunePlans(in),
+		newRunPlan(in), newVerifyPlan(in), newCompilePlan(in), newGenPlan(in), newTunePlans(in), newBenchModel(in),
 		group("get", "List things", newGetPlans(in), newGetDevices(in)),
-		group("describe", "Show one thing in detail", newDescribePlan(in), newDescribeDevice(in)),
+		group("describe", "Show one thing in detail", newDescribePlan(in), newDescribeDevice(in), newDescribeModel(in)),
 		newTop(in), newDoctor(in), newCompare(in), newShow(in), newVersion(in),
 	)
 	return root

@@ -121,7 +121,7 @@ func TestHelpExamplesRun(t *testing.T) {
 		}
 	}
 	visit(newRoot(&invocation{}))
-	testscript.Run(t, scriptParams(t, dir))
+	runModelScripts(t, dir, map[string]string{"model.so": gputest.AITemplateModel(t)})
 }
 
 // The blocks of a page that are marked sh run in order.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/tensor"
@@ -86,7 +87,7 @@ func (e *Executor) Wait(ctx context.Context) error {
 }
 
 func checkTypes(dtype tensor.DType, packet Packet) error {
-	if dtype.Size() == 0 {
+	if !slices.Contains(tensor.DTypes(), dtype) {
 		return fmt.Errorf("unknown type %q", dtype)
 	}
 	if packet != LL8 && packet != LL16 {

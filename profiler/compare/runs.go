@@ -153,7 +153,7 @@ func parse(text []byte) ([]Run, error) {
 
 func factsOf(e report.Environment) map[string]string {
 	facts := map[string]string{
-		"gpuctl": e.Version, "the host": e.Host, "the system": e.OS, "the CUDA driver": e.Driver,
+		"gpuctl": e.Version, "the host": e.Host, "the system": e.OS, "the CUDA driver": e.Driver, "libtorch": e.LibTorch,
 		"the CPU": strings.TrimSpace(fmt.Sprintf("%d x %s %s", e.CPU.Count, e.CPU.Model, e.CPU.Kernels)),
 	}
 	if len(e.Devices) > 0 {

@@ -19,6 +19,8 @@ type Environment struct {
 	Driver    string            `json:"driver,omitzero"`
 	Devices   []Device          `json:"devices,omitempty"`
 	Variables map[string]string `json:"variables,omitempty"`
+	// LibTorch is the version that a model ran with.
+	LibTorch string `json:"libtorch,omitzero"`
 }
 
 // CPU describes the host's processor.

@@ -23,7 +23,7 @@ const MaxFileBytes = 256 << 20
 func kinds() []Results {
 	return []Results{
 		PlanRuns{}, PlanVerifications{}, PlanDescriptions{}, PlanList{}, PlanTunings{},
-		DeviceList{}, DeviceDescriptions{}, Checks{}, Comparisons{},
+		DeviceList{}, DeviceDescriptions{}, Checks{}, Comparisons{}, ModelBenchmarks{}, ModelDescriptions{},
 	}
 }
 
