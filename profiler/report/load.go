@@ -23,7 +23,8 @@ const MaxFileBytes = 256 << 20
 func kinds() []Results {
 	return []Results{
 		PlanRuns{}, PlanVerifications{}, PlanDescriptions{}, PlanList{}, PlanTunings{},
-		DeviceList{}, DeviceDescriptions{}, Checks{}, Comparisons{}, KernelRuns{},
+		DeviceList{}, DeviceDescriptions{}, Checks{}, Comparisons{},
+		KernelRuns{}, ModelBenchmarks{}, ModelDescriptions{}, MemoryTraces{},
 	}
 }
 
