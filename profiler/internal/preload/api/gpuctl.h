@@ -1,0 +1,31 @@
+/* Marks for `gpuctl trace-mem`, in C and C++. In a program that is not traced they do nothing.
+ * Before glibc 2.34, link with -ldl. */
+#ifndef GPUCTL_H
+#define GPUCTL_H
+
+#include <dlfcn.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* Copies a function of the preloaded library to *function, and says whether there is one. */
+static inline int gpuctl_find(void *function, const char *name) {
+    void *found = dlsym(NULL, name); /* RTLD_DEFAULT, which needs _GNU_SOURCE */
+    if (!found) dlerror();
+    memcpy(function, &found, sizeof found);
+    return found != NULL;
+}
+
+/* Ends a step. */
+static inline void gpuctl_step(void) {
+    void (*step)(int);
+    if (gpuctl_find(&step, "gpuctl_trace_step")) step(0);
+}
+
+/* Names the owner of the block that holds an address. For Vulkan, pass the VkDeviceMemory. */
+static inline void gpuctl_report_tensor(uint64_t address, const char *owner) {
+    void (*tag)(const uint64_t *, size_t, const char *, int);
+    if (gpuctl_find(&tag, "gpuctl_trace_tag")) tag(&address, 1, owner, 0);
+}
+
+#endif

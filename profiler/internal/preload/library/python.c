@@ -1,0 +1,143 @@
+// Reads the calling thread's Python frames without the GIL, which a tap must not take:
+// PyTorch's allocator holds its own lock. A thread's frames cannot change while it is here.
+#include "trace.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { ABSENT = -1, OWNED_BY_C_STACK = 3, STRING_LENGTH = 16, STRING_STATE = 32, LONGEST_NAME = 1024 };
+
+// Byte offsets in CPython's structures, on 64-bit builds with a GIL.
+struct layout {
+    int minor;
+    int thread_frame, cframe_frame;
+    int frame_previous, frame_code, frame_instruction, frame_owner;
+    int code_instructions, code_file, code_name, code_first_line;
+    int ascii_text, wide_text;
+};
+
+static const struct layout layouts[] = {
+    {10, 24, ABSENT, 24, 32, 96, ABSENT, ABSENT, 104, 112, 40, 48, 72},
+    {11, 56, 8, 48, 32, 56, ABSENT, 184, 112, 128, 72, 48, 72},
+    {12, 56, 0, 8, 0, 56, 70, 192, 112, 128, 68, 40, 56},
+    {13, 72, ABSENT, 8, 0, 56, 70, 200, 112, 128, 68, 40, 56},
+};
+
+static const struct layout *layout;
+static bool enabled;
+static char *(*this_thread)(void);
+static int (*line_of)(const char *code, int offset);
+
+#define FIELD(type, object, offset) (*(type *)((object) + (offset)))
+
+static const char *skip_shims(const char *frame) {
+    while (frame && layout->frame_owner != ABSENT && frame[layout->frame_owner] == OWNED_BY_C_STACK)
+        frame = FIELD(char *, frame, layout->frame_previous);
+    return frame;
+}
+
+static const char *innermost(void) {
+    const char *thread = this_thread();
+    const char *frame = thread ? FIELD(char *, thread, layout->thread_frame) : NULL;
+    if (frame && layout->cframe_frame != ABSENT) frame = FIELD(char *, frame, layout->cframe_frame);
+    return skip_shims(frame);
+}
+
+static const char *caller(const char *frame) { return skip_shims(FIELD(char *, frame, layout->frame_previous)); }
+static const char *code_of(const char *frame) { return FIELD(char *, frame, layout->frame_code); }
+
+static int instruction_offset(const char *frame) {
+    if (layout->code_instructions == ABSENT) return 2 * FIELD(int, frame, layout->frame_instruction);
+    return FIELD(char *, frame, layout->frame_instruction) - (code_of(frame) + layout->code_instructions);
+}
+
+struct text {
+    const char *data;
+    size_t length, width;
+};
+
+static struct text text_of(const char *code, int field) {
+    const char *string = FIELD(char *, code, field);
+    unsigned state = FIELD(unsigned, string, STRING_STATE);
+    bool compact = state >> 5 & 1, ascii = state >> 6 & 1;
+    if (!compact) return (struct text){"?", 1, 1};
+    return (struct text){string + (ascii ? layout->ascii_text : layout->wide_text), FIELD(size_t, string, STRING_LENGTH), state >> 2 & 7};
+}
+
+static const char *utf8(struct text text, char out[LONGEST_NAME]) {
+    char *at = out;
+    for (size_t i = 0; i < text.length && at < out + LONGEST_NAME - 5; i++) {
+        uint32_t c = 0;
+        memcpy(&c, text.data + i * text.width, text.width);
+        // Python keeps a file name's undecodable bytes as surrogates.
+        bool raw = c < 0x80 || (c >= 0xdc80 && c <= 0xdcff);
+        int more = raw ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
+        *at++ = raw ? c : (0xff80u >> more) | c >> 6 * more;
+        while (more--) *at++ = 0x80 | (c >> 6 * more & 0x3f);
+    }
+    *at = 0;
+    return out;
+}
+
+// The hash is of the names themselves, since a dead code object's address is reused.
+static uint64_t function_hash(const char *code) {
+    struct text file = text_of(code, layout->code_file), name = text_of(code, layout->code_name);
+    return mix(mix_bytes(KIND_FUNCTION, file.data, file.length * file.width), mix_bytes(0, name.data, name.length * name.width));
+}
+
+uint64_t python_hash(void) {
+    if (!LOAD(enabled)) return 0;
+    uint64_t hash = 0;
+    int depth = 0;
+    for (const char *frame = innermost(); frame && depth++ < MOST_FRAMES; frame = caller(frame)) {
+        const char *code = code_of(frame);
+        uint64_t position = (uint64_t)FIELD(int, code, layout->code_first_line) << 32 | (uint32_t)instruction_offset(frame);
+        hash = mix(mix(hash, function_hash(code)), position);
+    }
+    return hash;
+}
+
+int python_frames(struct frame *frames) {
+    static char file[LONGEST_NAME], name[LONGEST_NAME];
+    int count = 0;
+    for (const char *frame = innermost(); frame && count < MOST_FRAMES; frame = caller(frame)) {
+        const char *code = code_of(frame);
+        bool fresh;
+        uint32_t id = intern(function_hash(code), &fresh);
+        if (fresh) {
+            const char *texts[] = {utf8(text_of(code, layout->code_file), file), utf8(text_of(code, layout->code_name), name)};
+            trace_define((struct record){.kind = KIND_FUNCTION, .id = id}, texts, 2);
+        }
+        int line = line_of(code, instruction_offset(frame));
+        frames[count++] = (struct frame){id, line > 0 ? line : 0};
+    }
+    return count;
+}
+
+uintptr_t python_interpreter(void) { return (uintptr_t)line_of; }
+
+// The self-check: writes a line for each of the caller's frames, which should run the given code objects.
+// The hook compares that with what Python says.
+EXPORT void gpuctl_python_describe(int minor, void *get_thread, void *get_line, const char **codes, int count, char *out, size_t size) {
+    this_thread = get_thread, line_of = get_line;
+    for (size_t i = 0; i < LENGTH(layouts); i++)
+        if (layouts[i].minor == minor) layout = &layouts[i];
+    const char *frame = layout ? innermost() : NULL;
+    size_t used = 0;
+    for (int i = 0; i < count && used < size && frame && code_of(frame) == codes[i]; i++, frame = caller(frame)) {
+        char file[LONGEST_NAME], name[LONGEST_NAME];
+        used += snprintf(out + used, size - used, "%s %s %d\n", utf8(text_of(codes[i], layout->code_file), file),
+                         utf8(text_of(codes[i], layout->code_name), name), line_of(codes[i], instruction_offset(frame)));
+    }
+}
+
+EXPORT void gpuctl_python_start(int passed) {
+    if (!passed) trace_flag(FLAG_NO_PYTHON_FRAMES);
+    STORE(enabled, passed);
+}
+
+// The interpreter frees the frames of daemon threads when it ends.
+EXPORT void gpuctl_python_stop(void) {
+    STORE(enabled, false);
+    trace_quiesce();
+}

@@ -1,0 +1,86 @@
+// What the taps share: the trace file, stacks, and real functions.
+//
+// The library is a guest. It keeps errno and results, holds no file descriptor, takes
+// nothing from malloc while it holds its lock, and never ends the program.
+#pragma once
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "format.h"
+
+#define EXPORT __attribute__((visibility("default")))
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
+#define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
+
+// writer.c
+
+// trace_wants says whether the launcher asked for a group of taps.
+enum group { GROUP_MEMORY = 1 };
+bool trace_wants(enum group group);
+
+// trace_begin takes the lock, and opens this process's file if it is the first use.
+// Unless it returns false, trace_end must follow; that restores errno.
+bool trace_begin(void);
+void trace_end(void);
+
+// These need the lock. trace_append returns the record's offset, or 0 if it was lost.
+struct header *trace_header(void);
+uint64_t trace_append(struct record head, const void *body, size_t size);
+void trace_define(struct record head, const char *const *texts, int count);
+uint64_t trace_event(struct event *event);
+
+// trace_retract turns an event that was written ahead of its call into KIND_REFUSED.
+void trace_retract(uint64_t offset, uint32_t stack);
+
+// trace_flag sets a flag in this process's file and in those of its forks, and opens none.
+void trace_flag(enum flag flag);
+
+// trace_quiesce returns once no other thread is in the middle of a record.
+void trace_quiesce(void);
+
+// intern.c. These need the lock.
+
+static inline uint64_t mix(uint64_t hash, uint64_t word) {
+    __uint128_t product = (__uint128_t)(hash ^ word ^ 0x243f6a8885a308d3) * 0x9e3779b97f4a7c15;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+uint64_t mix_bytes(uint64_t hash, const void *bytes, size_t size);
+
+// intern numbers a definition by its hash, and says if it has yet to be written. It returns 0 without memory.
+uint32_t intern(uint64_t hash, bool *fresh);
+void intern_reset(void);
+
+// stack.c
+
+enum { MOST_FRAMES = 128 };
+enum stack_kind { NO_STACK, PYTHON_OR_NATIVE_STACK, FULL_STACK };
+
+// stack_prepare may load a library, so it comes before the lock. stack_capture needs the lock.
+void stack_prepare(void);
+uint32_t stack_capture(enum stack_kind kind);
+
+// python.c. These need the lock.
+
+// python_hash identifies the calling thread's Python stack. It is 0 if there is none.
+uint64_t python_hash(void);
+int python_frames(struct frame *frames);
+// python_interpreter is an address in the interpreter's own code.
+uintptr_t python_interpreter(void);
+
+// events.c
+
+// record_event writes one event, and returns its offset. The tap is TAP_COUNT if no call is to be counted.
+uint64_t record_event(enum tap tap, enum stack_kind stack, struct event event);
+void record_refusal(uint64_t offset);
+void record_device(enum layer layer, uint16_t device, const char *name, const char *uuid);
+
+#define EVENT(kind_, layer_, ...) ((struct event){.record = {.kind = kind_, .layer = layer_}, __VA_ARGS__})
+
+// hooks.c
+
+// find_real looks for a symbol after this library, and then in a library that is already loaded.
+// It remembers what it finds in *cache, and keeps errno.
+void *find_real(void **cache, const char *soname, const char *symbol);

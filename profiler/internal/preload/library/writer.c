@@ -1,0 +1,251 @@
+// Each process appends to its own file through a shared mapping, so what it wrote survives SIGKILL.
+#include "trace.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+// Windows are aligned for any page size, and the smallest holds the largest record.
+enum { SMALLEST_WINDOW = 64 << 10, LARGEST_WINDOW = 1 << 20, LONGEST_TEXT = 4096, MOST_TEXTS = 3 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t configured = PTHREAD_ONCE_INIT;
+static THREAD_LOCAL bool inside;
+static THREAD_LOCAL int saved_errno;
+
+static char prefix[PATH_MAX - 32];
+static unsigned groups;
+static uint32_t flags;
+
+static struct {
+    char path[PATH_MAX];
+    struct header *header;
+    bool failed;
+    char *window;
+    uint64_t window_start, window_end;
+} file;
+
+static uint64_t now(clockid_t clock) {
+    struct timespec t;
+    clock_gettime(clock, &t);
+    return (uint64_t)t.tv_sec * 1000000000 + t.tv_nsec;
+}
+
+// Stacks are taken under the lock, so holding it over a fork also keeps the unwinder's locks free in the child.
+static void before_fork(void) {
+    if (!inside) pthread_mutex_lock(&lock);
+}
+
+static void in_parent(void) {
+    if (!inside) pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void) {
+    if (inside) return;
+    if (file.header) munmap(file.header, sizeof *file.header);
+    if (file.window) munmap(file.window, file.window_end - file.window_start);
+    memset(&file, 0, sizeof file);
+    flags = (flags | FLAG_FORKED) & ~FLAG_EXITED;
+    intern_reset();
+    pthread_mutex_unlock(&lock);
+}
+
+static void configure(void) {
+    const char *path = getenv("GPUCTL_TRACE_PREFIX"), *taps = getenv("GPUCTL_TRACE_TAPS");
+    if (!path || !taps || strlen(path) >= sizeof prefix) return;
+    strcpy(prefix, path);
+    pthread_atfork(before_fork, in_parent, in_child);
+    groups = strstr(taps, "memory") ? GROUP_MEMORY : 0;
+}
+
+// Another library's constructor can call a tap before this one runs.
+__attribute__((constructor)) static void start(void) { pthread_once(&configured, configure); }
+
+bool trace_wants(enum group group) {
+    start();
+    return groups & group;
+}
+
+// map reserves the blocks first, since a write to a mapped hole on a full disk is a SIGBUS.
+// It returns NULL and sets errno on failure.
+static void *map(uint64_t offset, uint64_t size) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur) {
+        // Trying would raise SIGXFSZ.
+        errno = EFBIG;
+        return NULL;
+    }
+    int fd = open(file.path, O_RDWR | O_CLOEXEC);
+    if (fd < 0) return NULL;
+    int error;
+    while ((error = posix_fallocate(fd, offset, size)) == EINTR) continue;
+    void *mapped = error ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset);
+    if (mapped == MAP_FAILED && !error) error = errno;
+    close(fd);
+    errno = error;
+    return error ? NULL : mapped;
+}
+
+static bool move_window(void) {
+    uint64_t start = file.header->end / SMALLEST_WINDOW * SMALLEST_WINDOW;
+    uint64_t size = SMALLEST_WINDOW + (file.window_end < LARGEST_WINDOW ? file.window_end : LARGEST_WINDOW);
+    char *window = map(start, size);
+    if (!window) {
+        file.header->stopped = errno;
+        return false;
+    }
+    if (file.window) munmap(file.window, file.window_end - file.window_start);
+    file.window = window, file.window_start = start, file.window_end = start + size;
+    return true;
+}
+
+static void define_process(void) {
+    static char folder[PATH_MAX], command[LONGEST_TEXT];
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    if (!getcwd(folder, sizeof folder)) folder[0] = 0;
+    int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? 0 : read(fd, command, sizeof command - 1);
+    if (fd >= 0) close(fd);
+    for (ssize_t i = 0; i < size - 1; i++)
+        if (!command[i]) command[i] = ' ';
+    command[size > 0 ? size : 0] = 0;
+    trace_define((struct record){.kind = KIND_PROCESS}, (const char *[]){host, folder, command}, 3);
+}
+
+static bool open_file(void) {
+    // A process keeps its number over exec, and numbers are reused.
+    int fd, attempt = 0;
+    do {
+        snprintf(file.path, sizeof file.path, "%s-%d-%d.trace", prefix, getpid(), attempt++);
+        fd = open(file.path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (fd < 0 && errno == EEXIST);
+    if (fd < 0) {
+        // An empty file would tell the reader. Without one, only the user can be told.
+        dprintf(STDERR_FILENO, "gpuctl: process %d is not traced: %s: %m\n", getpid(), file.path);
+        return false;
+    }
+    close(fd);
+    if (!(file.header = map(0, sizeof *file.header))) return false;
+    *file.header = (struct header){
+        .magic = {'G', 'P', 'U', 'C', 'T', 'L', 'T', 'R'}, .version = FORMAT_VERSION,
+        .size = sizeof *file.header, .end = sizeof *file.header,
+        .pid = getpid(), .parent = getppid(), .flags = flags,
+        .wall_start = now(CLOCK_REALTIME), .start = now(CLOCK_MONOTONIC),
+    };
+    define_process();
+    return true;
+}
+
+bool trace_begin(void) {
+    if (inside || !prefix[0]) return false;
+    inside = true;
+    saved_errno = errno;
+    pthread_mutex_lock(&lock);
+    if (!file.header && !file.failed) {
+        int state;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+        file.failed = !open_file();
+        pthread_setcancelstate(state, NULL);
+    }
+    if (file.failed) trace_end();
+    return !file.failed;
+}
+
+void trace_end(void) {
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+    inside = false;
+}
+
+void trace_quiesce(void) {
+    before_fork();
+    in_parent();
+}
+
+struct header *trace_header(void) { return file.header; }
+
+uint64_t trace_append(struct record head, const void *body, size_t size) {
+    struct header *header = file.header;
+    uint64_t offset = header->end;
+    head.size = (sizeof head + size + 7) & ~7u;
+    if (!header->stopped && offset + head.size > file.window_end) {
+        // A thread that was cancelled in open or close would keep the lock.
+        int state;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+        move_window();
+        pthread_setcancelstate(state, NULL);
+    }
+    if (header->stopped) {
+        header->lost++;
+        return 0;
+    }
+    char *at = file.window + (offset - file.window_start);
+    memcpy(at, &head, sizeof head);
+    memcpy(at + sizeof head, body, size);
+    STORE(header->end, offset + head.size);
+    return offset;
+}
+
+void trace_define(struct record head, const char *const *texts, int count) {
+    static char body[MOST_TEXTS * LONGEST_TEXT];
+    size_t size = 0;
+    for (int i = 0; i < count; i++) {
+        size_t length = strnlen(texts[i], LONGEST_TEXT - 1);
+        memcpy(body + size, texts[i], length);
+        size += length;
+        body[size++] = 0;
+    }
+    trace_append(head, body, size);
+}
+
+uint64_t trace_event(struct event *event) {
+    event->time = now(CLOCK_MONOTONIC);
+    bool brief = !event->bytes && !event->owner && !event->device && !event->memory && !event->automatic;
+    size_t size = brief ? offsetof(struct event, bytes) : sizeof *event;
+    return trace_append(event->record, &event->time, size - sizeof event->record);
+}
+
+void trace_retract(uint64_t offset, uint32_t stack) {
+    // The window may have moved on.
+    uint64_t start = offset / SMALLEST_WINDOW * SMALLEST_WINDOW, size = offset - start + sizeof(struct record);
+    char *window = map(start, size);
+    if (!window) {
+        file.header->stopped = errno;
+        return;
+    }
+    struct record *record = (struct record *)(window + (offset - start));
+    record->kind = KIND_REFUSED, record->id = stack;
+    munmap(window, size);
+}
+
+void trace_flag(enum flag flag) {
+    __atomic_or_fetch(&flags, flag, __ATOMIC_RELAXED);
+    if (file.header) __atomic_or_fetch(&file.header->flags, flag, __ATOMIC_RELAXED);
+}
+
+// Only a process that ended by its own choice had the chance to free its memory.
+__attribute__((destructor)) static void mark_exit(void) {
+    // The child of vfork shares this memory.
+    if (file.header && file.header->pid == (uint32_t)getpid()) trace_flag(FLAG_EXITED);
+}
+
+static void (*next_exit)(int);
+
+__attribute__((constructor)) static void find_exit(void) { find_real((void **)&next_exit, NULL, "_exit"); }
+
+// Forked workers end this way, which runs no destructor.
+EXPORT void _exit(int status) {
+    mark_exit();
+    if (next_exit) next_exit(status);
+    for (;;) syscall(SYS_exit_group, status);
+}

@@ -1,0 +1,151 @@
+// Package tracefile reads what the preloaded library writes: a file for each process,
+// and beside them a run file from the launcher. The layout is that of preload/library/format.h.
+package tracefile
+
+import (
+	"encoding/binary"
+	"strings"
+)
+
+// Version is the newest format that can be read.
+const Version = 1
+
+// Magic starts every trace.
+const Magic = "GPUCTLTR"
+
+// Tap is a way in which calls reach the library.
+type Tap int
+
+// The taps.
+const (
+	Linked Tap = iota
+	Dlsym
+	ProcAddress
+	TorchTap
+	VulkanTap
+)
+
+// Flags in a header.
+const (
+	Forked = 1 << iota
+	Exited
+	SlowUnwinder
+	NoPythonFrames
+	MissedLookup
+)
+
+// Header starts a trace.
+type Header struct {
+	Magic         [8]byte
+	Version, Size uint32
+	// End is the offset past the last whole record.
+	End         uint64
+	PID, Parent uint32
+	// WallStart and Start are one moment on two clocks, in nanoseconds. Records use the second.
+	WallStart, Start uint64
+	Flags            uint32
+	// Stopped is the errno that ended the recording early, and Lost counts the records since.
+	Stopped uint32
+	Lost    uint64
+	// Calls and Lookups are indexed by Tap.
+	Calls, Lookups [16]uint64
+}
+
+// Kind is the type of a record.
+type Kind uint8
+
+// Definitions, which come before their first use.
+const (
+	Process Kind = 1 + iota
+	Module
+	Function
+	Stack
+	Label
+	Device
+)
+
+// Memory events.
+const (
+	Alloc Kind = 16 + iota
+	Free
+	Refused
+	OutOfMemory
+	Reserved
+	ContextEnd
+	Create
+	Import
+	Retain
+	Release
+	Map
+	Unmap
+	Step
+	Tag
+)
+
+// Layer is the allocator that an event comes from.
+type Layer uint8
+
+// The layers.
+const (
+	Driver Layer = 1 + iota
+	Torch
+	Vulkan
+)
+
+// Memory says where a block lies.
+type Memory uint8
+
+// The kinds of memory.
+const (
+	DeviceMemory Memory = iota
+	HostMemory
+	ManagedMemory
+)
+
+// UnknownDevice is the device of an event for which the driver named none.
+const UnknownDevice = 0xffff
+
+// Record is valid until the next one is read.
+type Record struct {
+	Kind  Kind
+	Layer Layer
+	// ID is what a definition defines, an event's stack, or a tag's label.
+	ID   uint32
+	Body []byte
+}
+
+// Event is the body of a memory event.
+type Event struct {
+	Time, Address, Bytes uint64
+	// Owner is the CUDA context or Vulkan device, or the handle in virtual memory calls.
+	Owner     uint64
+	Device    uint16
+	Memory    Memory
+	Automatic bool
+}
+
+// Event decodes the body. Fields that it is too short for are zero.
+func (r *Record) Event() Event {
+	var b [36]byte
+	copy(b[:], r.Body)
+	le := binary.LittleEndian
+	return Event{le.Uint64(b[0:]), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:]), le.Uint16(b[32:]), Memory(b[34]), b[35] != 0}
+}
+
+// Texts decodes the strings of a definition. Those that it lacks are empty.
+func (r *Record) Texts() (texts [3]string) {
+	copy(texts[:], strings.Split(string(r.Body), "\x00"))
+	return texts
+}
+
+// Frame is an address in a module or a line in a Python function.
+type Frame struct{ Place, Offset uint32 }
+
+// Frames decodes a stack, innermost first.
+func (r *Record) Frames() []Frame {
+	frames := make([]Frame, len(r.Body)/8)
+	for i := range frames {
+		frames[i] = Frame{binary.LittleEndian.Uint32(r.Body[8*i:]), binary.LittleEndian.Uint32(r.Body[8*i+4:])}
+	}
+	return frames
+}

@@ -1,0 +1,154 @@
+package tracefile
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/renameio/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const traceSuffix, runSuffix = ".trace", ".run.json"
+
+// Run is one launch of a program. Its traces are PREFIX-PID-N.trace, and the rest is saved as PREFIX.run.json.
+type Run struct {
+	Prefix string `json:"-"`
+	// Traces are paths.
+	Traces []string `json:"-"`
+
+	Version int      `json:"version"`
+	Command []string `json:"command"`
+	// ExitStatus is absent if the launcher did not live to see it.
+	ExitStatus *int `json:"exitStatus,omitzero"`
+	// Symbols lets another machine read native stacks. Its keys are a module's identity, a plus sign and an address in hex.
+	Symbols map[string][]Symbol `json:"symbols,omitempty"`
+	// Usage is NVML's account of the processes.
+	Usage []Usage `json:"usage,omitempty"`
+}
+
+// Symbol is a function at an address. Where calls were inlined there are several, innermost first.
+type Symbol struct {
+	Function string `json:"function,omitzero"`
+	File     string `json:"file,omitzero"`
+	Line     int    `json:"line,omitzero"`
+}
+
+// Usage is the most that NVML saw a process hold on a GPU.
+type Usage struct {
+	PID int `json:"pid"`
+	// GPU is the UUID, as 32 hex digits.
+	GPU   string `json:"gpu"`
+	Bytes int64  `json:"bytes"`
+	// TimeNs is a moment at which it held that much, on the traces' clock.
+	TimeNs uint64 `json:"timeNs"`
+}
+
+// NewRun picks a prefix in a folder, which it makes if need be. Any number of runs can share a folder.
+func NewRun(folder string, command []string) (*Run, error) {
+	folder, err := filepath.Abs(folder)
+	if err == nil {
+		err = os.MkdirAll(folder, 0o777)
+	}
+	if err != nil {
+		return nil, err
+	}
+	name := time.Now().UTC().Format("20060102T150405") + "_" + strings.ToLower(rand.Text()[:8])
+	run := &Run{Prefix: filepath.Join(folder, name), Version: Version, Command: command}
+	return run, run.Save()
+}
+
+// Save writes the run file in one step.
+func (r *Run) Save() error {
+	text, err := json.Marshal(r, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(r.Prefix+runSuffix, append(text, '\n'), 0o666, renameio.WithTempDir(filepath.Dir(r.Prefix)))
+}
+
+// FindTraces fills in Traces.
+func (r *Run) FindTraces() error {
+	folder := filepath.Dir(r.Prefix)
+	entries, err := os.ReadDir(folder)
+	r.Traces = nil
+	for _, entry := range entries {
+		if path := filepath.Join(folder, entry.Name()); strings.HasSuffix(path, traceSuffix) && prefixOf(path) == r.Prefix {
+			r.Traces = append(r.Traces, path)
+		}
+	}
+	return err
+}
+
+func prefixOf(path string) string {
+	name, _, _ := strings.Cut(strings.TrimSuffix(filepath.Base(path), runSuffix), "-")
+	return filepath.Join(filepath.Dir(path), name)
+}
+
+// LoadRuns reads a folder of traces, or a single trace. A run file may be absent.
+func LoadRuns(path string) ([]*Run, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.IsDir() {
+		run, err := loadRun(prefixOf(path))
+		run.Traces = []string{path}
+		return []*Run{run}, err
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, err
+	}
+	var runs []*Run
+	byPrefix := map[string]*Run{}
+	for _, entry := range entries {
+		file := filepath.Join(path, entry.Name())
+		isTrace := strings.HasSuffix(file, traceSuffix)
+		// macOS leaves a hidden twin beside each file that it copies.
+		if strings.HasPrefix(entry.Name(), ".") || !isTrace && !strings.HasSuffix(file, runSuffix) {
+			continue
+		}
+		run := byPrefix[prefixOf(file)]
+		if run == nil {
+			if run, err = loadRun(prefixOf(file)); err != nil {
+				return nil, err
+			}
+			byPrefix[run.Prefix], runs = run, append(runs, run)
+		}
+		if isTrace {
+			run.Traces = append(run.Traces, file)
+		}
+	}
+	if runs == nil {
+		return nil, fmt.Errorf("%s holds no %s file", path, traceSuffix)
+	}
+	return runs, nil
+}
+
+func loadRun(prefix string) (*Run, error) {
+	run := &Run{Prefix: prefix}
+	text, err := os.ReadFile(prefix + runSuffix)
+	if errors.Is(err, fs.ErrNotExist) {
+		return run, nil
+	}
+	if err == nil {
+		err = json.UnmarshalRead(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop)), run)
+	}
+	if run.Version > Version {
+		return run, fmt.Errorf("%s has format %d, from a newer gpuctl; this one reads up to %d", prefix+runSuffix, run.Version, Version)
+	}
+	if err != nil {
+		return run, fmt.Errorf("%s: %w; without this file the traces can still be read", prefix+runSuffix, err)
+	}
+	return run, nil
+}
