@@ -35,9 +35,10 @@ func compileFlags() []string {
 // installed beside the program, or else compiles one into the user's cache.
 func Locate() (string, error) {
 	if self, err := os.Executable(); err == nil {
-		shipped := filepath.Join(filepath.Dir(self), "..", "lib", "gpuctl", folderName())
-		if preloadable(shipped) && built(shipped) {
-			return shipped, nil
+		for _, prefix := range []string{"..", "."} {
+			if shipped := filepath.Join(filepath.Dir(self), prefix, "lib", "gpuctl", folderName()); preloadable(shipped) && built(shipped) {
+				return shipped, nil
+			}
 		}
 	}
 	cache, err := privateCache()

@@ -47,6 +47,11 @@ func (s Stack) InTorch() bool {
 	return false
 }
 
+// InTorchCache says that PyTorch's CUDA allocator made the call.
+func (s Stack) InTorchCache() bool {
+	return slices.ContainsFunc(s, func(f *Frame) bool { return hasPrefix(filepath.Base(f.Module), "libc10_cuda") })
+}
+
 // InExit says that the call came from one of the process's exit handlers.
 func (s Stack) InExit() bool {
 	return slices.ContainsFunc(s, func(f *Frame) bool {
@@ -126,4 +131,10 @@ func hasPrefix(text string, prefixes ...string) bool {
 
 func contains(text string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+// Plumbing says that the frame only passes a call on, and would crowd a picture.
+func (f *Frame) Plumbing() bool {
+	return f.Function == "_start" || strings.HasPrefix(f.Function, "__libc_start") || strings.HasPrefix(f.File, "<frozen importlib") ||
+		strings.HasSuffix(f.Function, "_call_impl") && strings.HasSuffix(f.File, "torch/nn/modules/module.py")
 }

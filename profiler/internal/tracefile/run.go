@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -151,4 +152,13 @@ func loadRun(prefix string) (*Run, error) {
 		return run, fmt.Errorf("%s: %w; without this file the traces can still be read", prefix+runSuffix, err)
 	}
 	return run, nil
+}
+
+// Discard removes the run file of a program that never started.
+func (r *Run) Discard() { _ = os.Remove(r.Prefix + runSuffix) }
+
+// Traced says whether a process is among Traces.
+func (r *Run) Traced(pid int) bool {
+	prefix := fmt.Sprintf("%s-%d-", r.Prefix, pid)
+	return slices.ContainsFunc(r.Traces, func(path string) bool { return strings.HasPrefix(path, prefix) })
 }

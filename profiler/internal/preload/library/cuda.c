@@ -67,7 +67,7 @@ static int allocated(int result, enum tap tap, const uint64_t *out, uint64_t byt
     ({                                                     \
         uint64_t offset = record_event(tap, stack, event); \
         int result = call;                                 \
-        if (result) record_refusal(offset);                \
+        if (result) record_refusal(offset, event);         \
         result;                                            \
     })
 

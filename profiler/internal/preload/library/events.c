@@ -14,12 +14,13 @@ uint64_t record_event(enum tap tap, enum stack_kind stack, struct event event) {
     return offset;
 }
 
-void record_refusal(uint64_t offset) {
-    if (!offset) return;
-    stack_prepare();
-    if (!trace_begin()) return;
-    trace_retract(offset, stack_capture(FULL_STACK));
+void record_refusal(uint64_t offset, struct event event) {
+    if (!offset || !trace_begin()) return;
+    trace_retract(offset);
     trace_end();
+    if (event.record.kind != KIND_FREE) return;
+    event.record.kind = KIND_REFUSED;
+    record_event(TAP_COUNT, FULL_STACK, event);
 }
 
 void record_device(enum layer layer, uint16_t device, const char *name, const char *uuid) {

@@ -34,7 +34,8 @@ struct header {
 
 // Kinds from 64 up are free for other tracers.
 enum kind {
-    KIND_PROCESS = 1,
+    KIND_RETRACTED,
+    KIND_PROCESS,
     KIND_MODULE,
     KIND_FUNCTION,
     KIND_STACK,

@@ -102,14 +102,16 @@ int python_frames(struct frame *frames) {
     int count = 0;
     for (const char *frame = innermost(); frame && count < MOST_FRAMES; frame = caller(frame)) {
         const char *code = code_of(frame);
+        int line = line_of(code, instruction_offset(frame));
+        // Python 3.13 puts a frame of its own, with no line, under a constructor.
+        if (line <= 0) continue;
         bool fresh;
         uint32_t id = intern(function_hash(code), &fresh);
         if (fresh) {
             const char *texts[] = {utf8(text_of(code, layout->code_file), file), utf8(text_of(code, layout->code_name), name)};
             trace_define((struct record){.kind = KIND_FUNCTION, .id = id}, texts, 2);
         }
-        int line = line_of(code, instruction_offset(frame));
-        frames[count++] = (struct frame){id, line > 0 ? line : 0};
+        frames[count++] = (struct frame){id, line};
     }
     return count;
 }

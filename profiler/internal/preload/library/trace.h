@@ -32,8 +32,8 @@ uint64_t trace_append(struct record head, const void *body, size_t size);
 void trace_define(struct record head, const char *const *texts, int count);
 uint64_t trace_event(struct event *event);
 
-// trace_retract turns an event that was written ahead of its call into KIND_REFUSED.
-void trace_retract(uint64_t offset, uint32_t stack);
+// trace_retract takes back an event that was written ahead of a call that then failed.
+void trace_retract(uint64_t offset);
 
 // trace_flag sets a flag in this process's file and in those of its forks, and opens none.
 void trace_flag(enum flag flag);
@@ -74,7 +74,7 @@ uintptr_t python_interpreter(void);
 
 // record_event writes one event, and returns its offset. The tap is TAP_COUNT if no call is to be counted.
 uint64_t record_event(enum tap tap, enum stack_kind stack, struct event event);
-void record_refusal(uint64_t offset);
+void record_refusal(uint64_t offset, struct event event);
 void record_device(enum layer layer, uint16_t device, const char *name, const char *uuid);
 
 #define EVENT(kind_, layer_, ...) ((struct event){.record = {.kind = kind_, .layer = layer_}, __VA_ARGS__})

@@ -215,7 +215,7 @@ uint64_t trace_event(struct event *event) {
     return trace_append(event->record, &event->time, size - sizeof event->record);
 }
 
-void trace_retract(uint64_t offset, uint32_t stack) {
+void trace_retract(uint64_t offset) {
     // The window may have moved on.
     uint64_t start = offset / SMALLEST_WINDOW * SMALLEST_WINDOW, size = offset - start + sizeof(struct record);
     char *window = map(start, size);
@@ -223,8 +223,7 @@ void trace_retract(uint64_t offset, uint32_t stack) {
         file.header->stopped = errno;
         return;
     }
-    struct record *record = (struct record *)(window + (offset - start));
-    record->kind = KIND_REFUSED, record->id = stack;
+    ((struct record *)(window + (offset - start)))->kind = KIND_RETRACTED;
     munmap(window, size);
 }
 

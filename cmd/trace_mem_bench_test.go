@@ -1,0 +1,96 @@
+package cmd
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"gpuctl/gpu/gputest"
+	"gpuctl/profiler/report"
+)
+
+// printedFigure runs a command, and returns the number that follows a label in its output.
+func printedFigure(b *testing.B, label string, words ...string) float64 {
+	text := output(b, words...)
+	found := regexp.MustCompile(label + ` (\S+)`).FindStringSubmatch(text)
+	if found == nil {
+		b.Fatalf("%v printed no %s:\n%s", words, label, text)
+	}
+	figure, err := strconv.ParseFloat(found[1], 64)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return figure
+}
+
+func middle(values []float64) float64 { return report.Summarize(values).P50 }
+
+// Each tracer's cost is the time of an event in the traced thread, less that of the same call untraced.
+func BenchmarkTraceEvent(b *testing.B) {
+	const pairs = "1000000"
+	heaptrack, gpuctl, program := gputest.Tool(b, "heaptrack"), buildGPUCtl(b), gputest.DriverProgram(b, gputest.MemoryDriver(b))
+	cost := func(route string, tracer ...string) float64 {
+		run := []string{program, "speed", route, pairs}
+		return printedFigure(b, "ns/event", slices.Concat(tracer, run)...) - printedFigure(b, "ns/event", run...)
+	}
+	var ours, theirs, ratios []float64
+	for round := range benchRounds {
+		ours = append(ours, cost("linked", gpuctl, "trace-mem", "--"))
+		theirs = append(theirs, cost("malloc", heaptrack, "-o", filepath.Join(b.TempDir(), "heap")))
+		ratios = append(ratios, ours[round]/theirs[round])
+	}
+	b.ReportMetric(middle(ours), "ns/event")
+	b.ReportMetric(middle(theirs), "heaptrack-ns/event")
+	b.ReportMetric(middle(ratios), "x-heaptrack")
+}
+
+func BenchmarkTraceResNet(b *testing.B) {
+	python := os.Getenv("GPUCTL_TEST_PYTHON")
+	if python == "" {
+		b.Skip("missing tool: PyTorch")
+	}
+	run := []string{python, "testdata/trace/resnet.py"}
+	traced := slices.Concat([]string{buildGPUCtl(b), "trace-mem", "--"}, run)
+	var ratios []float64
+	for round := range benchRounds {
+		var seconds [2]float64
+		for _, side := range []int{round % 2, 1 - round%2} {
+			seconds[side] = printedFigure(b, "s/step", [][]string{run, traced}[side]...)
+		}
+		b.Logf("%.4f s a step untraced, %.4f traced", seconds[0], seconds[1])
+		ratios = append(ratios, seconds[1]/seconds[0])
+	}
+	b.ReportMetric(middle(ratios), "x-untraced")
+}
+
+// The program keeps 10,000 blocks alive, labels each, and ends a step every 1,000.
+func BenchmarkTraceAnalysis(b *testing.B) {
+	gpuctl, program := buildGPUCtl(b), gputest.DriverProgram(b, gputest.MemoryDriver(b))
+	var nanos [2]float64
+	for i, events := range []int{1e6, 1e7} {
+		folder := b.TempDir()
+		output(b, gpuctl, "trace-mem", "--trace", folder, "--", program, "rolling", "linked", fmt.Sprint(events/2))
+		var times []float64
+		var mostKiB int64
+		for range 3 {
+			analysis := exec.Command(gpuctl, "trace-mem", "--from", folder, "--report", folder+"/r.html", "--pprof", folder+"/p", "--timeline", folder+"/t")
+			start := time.Now()
+			if text, err := analysis.CombinedOutput(); err != nil {
+				b.Fatalf("%v\n%s", err, text)
+			}
+			times = append(times, float64(time.Since(start).Nanoseconds())/float64(events))
+			mostKiB = max(mostKiB, analysis.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
+		}
+		nanos[i] = middle(times)
+		b.ReportMetric(float64(mostKiB)/1024, fmt.Sprintf("MiB-at-%dM", events/1e6))
+	}
+	b.ReportMetric(nanos[1], "ns/event-at-10M")
+	b.ReportMetric(nanos[1]/nanos[0], "x-ns/event-at-1M")
+}

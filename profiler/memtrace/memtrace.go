@@ -1,0 +1,136 @@
+// Package memtrace records a program's GPU and tensor allocations, and says who held
+// the memory, what leaked, and why it ran out. docs/trace-mem.md has the method.
+package memtrace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"gpuctl/profiler/internal/preload"
+	"gpuctl/profiler/internal/stacks"
+	"gpuctl/profiler/internal/tracefile"
+	"gpuctl/profiler/report"
+)
+
+// Trace is the recorded processes of one or more runs. Its events stay on disk.
+type Trace struct {
+	runs []*tracefile.Run
+	// findings are those that came up before the analysis.
+	findings []report.Finding
+}
+
+// Load opens a folder of traces, or one of them.
+func Load(ctx context.Context, path string) (*Trace, error) {
+	runs, err := tracefile.LoadRuns(path)
+	if err != nil {
+		return nil, err
+	}
+	t := &Trace{runs: runs}
+	if len(runs) > 1 {
+		t.findings = append(t.findings, notice("runs", "%s holds %d runs, and the report has the processes of all", path, len(runs)))
+	}
+	for _, run := range runs {
+		if err := t.symbolize(ctx, run); err != nil {
+			return nil, err
+		}
+	}
+	return t, nil
+}
+
+func (t *Trace) symbolize(ctx context.Context, run *tracefile.Run) error {
+	missing, err := stacks.Symbolize(ctx, run)
+	for _, path := range missing {
+		t.findings = append(t.findings, notice("symbols", "%s is gone or has changed, so its frames are addresses", path))
+	}
+	return err
+}
+
+// WriteAPI writes gpuctl.h and gpuctl.py into a folder, and returns their paths.
+func WriteAPI(folder string) ([]string, error) { return preload.WriteAPI(folder) }
+
+// Exports are where Analyze writes other tools' formats. Each may be nil.
+type Exports struct{ Pprof, Timeline io.Writer }
+
+// Analysis is what a trace shows.
+type Analysis struct {
+	// Results has a row for each process, layer and device, GPUs first and then the largest. It is empty if no tap fired.
+	Results  report.MemoryTraces
+	Findings []report.Finding
+	// Incomplete says that events are missing, so a peak may have been higher.
+	Incomplete bool
+	// LeaksUnknown says why a leak could have gone unseen, or is empty.
+	LeaksUnknown string
+}
+
+// Analyze reads each process's events twice, and keeps in memory only the blocks that are alive.
+func (t *Trace) Analyze(ctx context.Context, to Exports) (*Analysis, error) {
+	a := &analyzer{Analysis: Analysis{Findings: slices.Clone(t.findings)}, profile: newProfile(to.Pprof), timeline: newTimeline(to.Timeline)}
+	for _, run := range t.runs {
+		files, err := a.open(run)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range files {
+			if err := a.add(ctx, run, file); err != nil {
+				return nil, err
+			}
+		}
+	}
+	slices.SortStableFunc(a.Results, func(x, y report.MemoryTrace) int {
+		return cmp.Or(cmp.Compare(prominence(y), prominence(x)), cmp.Compare(y.PeakBytes, x.PeakBytes))
+	})
+	a.conclude()
+	return &a.Analysis, errors.Join(a.profile.write(a.Results), a.timeline.close())
+}
+
+// prominence puts GPUs before the host, and tensors before the segments that hold them.
+func prominence(r report.MemoryTrace) int {
+	rank := 0
+	if r.OnGPU() {
+		rank = 2
+	}
+	if r.Layer == layerName(tracefile.Torch) {
+		rank++
+	}
+	return rank
+}
+
+// open returns the run's processes in the order in which they started.
+func (a *analyzer) open(run *tracefile.Run) (files []*tracefile.File, err error) {
+	for _, path := range run.Traces {
+		file, err := tracefile.Open(path)
+		if errors.Is(err, tracefile.ErrNoHeader) {
+			a.missing("%v", err)
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	slices.SortFunc(files, func(x, y *tracefile.File) int { return cmp.Compare(x.Start, y.Start) })
+	return files, nil
+}
+
+func (a *analyzer) add(ctx context.Context, run *tracefile.Run, file *tracefile.File) error {
+	first := newProcess(run, file, foresight{})
+	if _, err := file.Scan(ctx, first.apply); err != nil {
+		return fmt.Errorf("%s: %w", file.Path, err)
+	}
+	p := newProcess(run, file, first.foresight())
+	p.timeline = a.timeline
+	unread, err := file.Scan(ctx, p.apply)
+	if err != nil {
+		return fmt.Errorf("%s: %w", file.Path, err)
+	}
+	p.finish(unread)
+	a.Results = append(a.Results, p.rows()...)
+	a.note(p)
+	a.profile.add(p)
+	a.timeline.addCounters(p)
+	return nil
+}

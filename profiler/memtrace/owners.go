@@ -1,0 +1,97 @@
+package memtrace
+
+import (
+	"slices"
+
+	"gpuctl/profiler/internal/stacks"
+	"gpuctl/profiler/internal/tracefile"
+)
+
+// owner indexes a process's ownerNames. It is a byte, since the first pass keeps one for each allocation.
+type owner uint8
+
+const (
+	noOwner owner = iota
+	otherOwner
+	activationsOwner
+	torchCacheOwner
+	overflowOwner
+	mostOwners = 256
+)
+
+type ownerNames []string
+
+func builtInOwners() ownerNames {
+	return ownerNames{"", "other", "activations", "pytorch", "other labels"}
+}
+
+func (names *ownerNames) number(name string) owner {
+	if at := slices.Index(*names, name); at >= 0 {
+		return owner(at)
+	}
+	if len(*names) == mostOwners {
+		return overflowOwner
+	}
+	*names = append(*names, name)
+	return owner(len(*names) - 1)
+}
+
+// unlabelledOwner is that of a block which no tag names.
+func unlabelledOwner(layer tracefile.Layer, stack stacks.Stack) owner {
+	switch {
+	case layer == tracefile.Torch && stack.InForward():
+		return activationsOwner
+	case layer == tracefile.Driver && stack.InTorch():
+		return torchCacheOwner
+	}
+	return otherOwner
+}
+
+func (p *process) tag(e tracefile.Event, label owner) {
+	s, address := p.holder(e)
+	if s == nil && !e.Automatic {
+		p.strayTags++
+	}
+	if s == nil || label == noOwner {
+		return
+	}
+	b, _ := s.Get(address)
+	if e.Automatic && (b.byHand || b.owner == label && p.second()) {
+		return
+	}
+	if !p.second() {
+		p.firstOwners = append(p.firstOwners, make([]owner, max(b.serial+1-len(p.firstOwners), 0))...)
+		if p.firstOwners[b.serial] == noOwner {
+			p.firstOwners[b.serial] = label
+		}
+	}
+	p.pools[b.pool].relabel(b, label, p.now)
+	b.owner, b.byHand = label, !e.Automatic
+	s.Set(address, b)
+}
+
+// holder finds the block that a tag means. A tensor comes before the driver's segment around it,
+// and the PyTorch hook names only tensors.
+func (p *process) holder(e tracefile.Event) (*space, uint64) {
+	for _, layer := range []tracefile.Layer{tracefile.Torch, tracefile.Driver} {
+		s := p.space(layer, 0)
+		if start, b, found := floor(s, e.Address); found && e.Address-start < max(uint64(b.bytes), 1) {
+			return s, start
+		}
+		if e.Automatic {
+			return nil, 0
+		}
+	}
+	if memory := p.virtual.at(e.Address); memory != nil && memory.key != 0 {
+		return p.space(tracefile.Driver, 0), memory.key
+	}
+	// Of Vulkan devices that use the same handle, the one that did so last is meant.
+	var newest *space
+	serial := -1
+	for key, s := range p.spaces {
+		if b, found := s.Get(e.Address); found && key.layer == tracefile.Vulkan && b.serial > serial {
+			newest, serial = s, b.serial
+		}
+	}
+	return newest, e.Address
+}

@@ -1,0 +1,130 @@
+package memtrace
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpuctl/profiler/internal/preload"
+	"gpuctl/profiler/internal/tracefile"
+	"gpuctl/profiler/report"
+)
+
+// ErrCannotRun is wrapped by Record's error for a program that is absent or not executable.
+var ErrCannotRun = preload.ErrCannotRun
+
+// Program is what to trace.
+type Program struct {
+	Args           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// GPUProcesses lists each GPU's processes by its UUID, as NVML does. It may be nil.
+	GPUProcesses func() map[string][]report.Process
+}
+
+// Record runs a program to its end, passes signals on to it, and leaves its trace in a folder.
+// The status is the program's, as a shell gives it.
+func Record(program Program, folder string) (t *Trace, status int, err error) {
+	run, err := tracefile.NewRun(folder, program.Args)
+	if err != nil {
+		return nil, 0, fmt.Errorf("cannot keep a trace in %s: %w", folder, err)
+	}
+	process, err := preload.Start(preload.Program{Args: program.Args, Stdin: program.Stdin, Stdout: program.Stdout, Stderr: program.Stderr}, preload.Memory, run.Prefix)
+	if err != nil {
+		run.Discard()
+		return nil, 0, err
+	}
+	stop := watchUsage(program.GPUProcesses)
+	status, err = process.Wait()
+	usage := stop()
+	if err == nil {
+		err = run.FindTraces()
+	}
+	if err != nil {
+		return nil, status, err
+	}
+
+	t = &Trace{runs: []*tracefile.Run{run}}
+	if process.Untraceable != "" {
+		t.findings = append(t.findings, warning("untraceable", "%s", process.Untraceable))
+	}
+	// Other people's processes are no part of the trace.
+	run.ExitStatus, run.Usage = &status, slices.DeleteFunc(usage, func(u tracefile.Usage) bool { return !run.Traced(u.PID) })
+	if err := t.symbolize(context.Background(), run); err != nil {
+		return nil, status, err
+	}
+	if err := run.Save(); err != nil {
+		t.findings = append(t.findings, warning("symbols", "the saved trace lacks symbols and NVML's figures: %v", err))
+	}
+	return t, status, nil
+}
+
+const usageInterval = 100 * time.Millisecond
+
+// plateau is the first stretch of samples at a process's highest reading.
+type plateau struct {
+	bytes       int64
+	first, last uint64
+	ended       bool
+}
+
+type gpuUser struct {
+	pid int
+	gpu string
+}
+
+func watchUsage(list func() map[string][]report.Process) (stop func() []tracefile.Usage) {
+	if list == nil {
+		return func() []tracefile.Usage { return nil }
+	}
+	highest, stopping := map[gpuUser]plateau{}, make(chan struct{})
+	go func() {
+		for ticks := time.Tick(usageInterval); ; {
+			select {
+			case <-ticks:
+				sampleUsage(highest, list(), monotonicNow())
+			case stopping <- struct{}{}:
+				return
+			}
+		}
+	}()
+	return func() (usage []tracefile.Usage) {
+		<-stopping
+		for user, p := range highest {
+			// The middle is furthest from a call that NVML has seen and the trace has not.
+			usage = append(usage, tracefile.Usage{PID: user.pid, GPU: user.gpu, Bytes: p.bytes, TimeNs: p.first + (p.last-p.first)/2})
+		}
+		return usage
+	}
+}
+
+func sampleUsage(highest map[gpuUser]plateau, gpus map[string][]report.Process, now uint64) {
+	for uuid, processes := range gpus {
+		for _, process := range processes {
+			if process.MemoryBytes == nil {
+				continue
+			}
+			user := gpuUser{process.PID, strings.ReplaceAll(strings.TrimPrefix(uuid, "GPU-"), "-", "")}
+			switch p := highest[user]; {
+			case *process.MemoryBytes > p.bytes:
+				highest[user] = plateau{bytes: *process.MemoryBytes, first: now, last: now}
+			case *process.MemoryBytes == p.bytes && !p.ended:
+				highest[user] = plateau{bytes: p.bytes, first: p.first, last: now}
+			default:
+				highest[user] = plateau{p.bytes, p.first, p.last, true}
+			}
+		}
+	}
+}
+
+func monotonicNow() uint64 {
+	var now unix.Timespec
+	// This clock always exists.
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	return uint64(now.Nano())
+}

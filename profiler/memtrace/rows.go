@@ -1,0 +1,153 @@
+package memtrace
+
+import (
+	"cmp"
+	"slices"
+
+	"gpuctl/profiler/internal/stacks"
+	"gpuctl/profiler/internal/tracefile"
+	"gpuctl/profiler/report"
+)
+
+func (p *process) rows() (rows []report.MemoryTrace) {
+	counted := map[tracefile.Layer]bool{}
+	for _, pool := range p.pools {
+		if pool.allocations == 0 && pool.failures == 0 {
+			continue
+		}
+		row := p.row(pool)
+		// A free of an unknown block names no device.
+		if frees := p.unmatched[pool.layer]; frees != nil && !counted[pool.layer] {
+			row.UnmatchedFrees, counted[pool.layer] = frees.count, true
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (p *process) row(pool *pool) report.MemoryTrace {
+	row := report.MemoryTrace{
+		PID: int(p.file.PID), Host: p.table.Host, Command: p.table.Command, Forked: p.file.Flags&tracefile.Forked != 0,
+		Layer: layerName(pool.layer), Device: pool.deviceName(), DeviceModel: p.devices[pool.poolKey].name,
+		Taps: firedTaps(&p.file.Header, pool.layer), Incomplete: !p.complete(),
+		Allocations: pool.allocations, PeakBytes: pool.peak, PeakStep: p.stepNumber(pool.peakStep),
+		PeakReservedBytes: pool.peakReserved, ReservedAtPeakBytes: pool.reservedAtPeak,
+		Owners: p.named(pool.mostByOwner[:]), PeakOwners: p.named(pool.ownersAtPeak), PeakSites: pool.peakSites(),
+		Steps: int(p.steps), StepRange: pool.stepRange, Leaks: p.leaks(pool),
+		FailedRequests: pool.failures, OutOfMemory: pool.outOfMemory,
+		History: p.history(pool), PeakStacks: pool.peakStacks(),
+	}
+	if p.complete() {
+		row.LiveAtExitBytes = new(pool.live)
+	}
+	for _, s := range pool.stacks {
+		row.FreedWithContextBytes += s.abandoned.bytes
+	}
+	if pool.usage != nil {
+		row.NVMLBytes = pool.usage.Bytes
+		// Less would mean that the reading and the trace are of different moments.
+		if gap := pool.usage.Bytes - pool.liveAtUsage; gap >= 0 && p.complete() {
+			row.UnattributedBytes = &gap
+		}
+	}
+	return row
+}
+
+type tapInfo struct {
+	tap   tracefile.Tap
+	layer tracefile.Layer
+	name  string
+}
+
+func allTaps() []tapInfo {
+	return []tapInfo{
+		{tracefile.Linked, tracefile.Driver, "linked"}, {tracefile.Dlsym, tracefile.Driver, "dlsym"},
+		{tracefile.ProcAddress, tracefile.Driver, "cuGetProcAddress"},
+		{tracefile.TorchTap, tracefile.Torch, "torch"}, {tracefile.VulkanTap, tracefile.Vulkan, "vulkan"},
+	}
+}
+
+func firedTaps(h *tracefile.Header, layer tracefile.Layer) (names []string) {
+	for _, t := range allTaps() {
+		if t.layer == layer && h.Calls[t.tap] > 0 {
+			names = append(names, t.name)
+		}
+	}
+	return names
+}
+
+func (p *process) named(byOwner []int64) map[string]int64 {
+	named := map[string]int64{}
+	for o, bytes := range byOwner {
+		if bytes > 0 {
+			named[p.owners[o]] = bytes
+		}
+	}
+	return named
+}
+
+func (p *pool) peakSites() []report.MemorySite {
+	sites, at := []report.MemorySite{}, map[string]int{}
+	for _, s := range p.sites {
+		held, heaviest := s.total(func(t *stackTotals) amount { return t.atPeak })
+		// One line can reach the driver both through PyTorch and past it.
+		if i, known := at[s.name]; known {
+			sites[i].Bytes, sites[i].Blocks = sites[i].Bytes+held.bytes, sites[i].Blocks+held.blocks
+		} else if held.blocks > 0 {
+			at[s.name], sites = len(sites), append(sites, describeSite(s, held, heaviest))
+		}
+	}
+	slices.SortFunc(sites, largerSite)
+	return sites
+}
+
+func largerSite(a, b report.MemorySite) int {
+	return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Site, b.Site))
+}
+
+func describeSite(s *site, held amount, heaviest *stackTotals) report.MemorySite {
+	return report.MemorySite{Site: s.name, Function: heaviest.stack.Site().Function, Bytes: held.bytes, Blocks: held.blocks}
+}
+
+func describeFrame(f *stacks.Frame) string {
+	if f.Function == "" || f.File == "" {
+		return f.Site()
+	}
+	return f.Function + " (" + f.Site() + ")"
+}
+
+func describeStack(stack stacks.Stack) []string {
+	described := make([]string, len(stack))
+	for i, f := range stack {
+		described[i] = describeFrame(f)
+	}
+	return described
+}
+
+func (p *pool) peakStacks() (all []report.StackBytes) {
+	described := map[*stacks.Frame]string{}
+	for _, s := range p.stacks {
+		if s.atPeak.bytes == 0 {
+			continue
+		}
+		var frames []string
+		for _, f := range slices.Backward(s.stack) {
+			if described[f] == "" {
+				described[f] = describeFrame(f)
+			}
+			if !f.Plumbing() {
+				frames = append(frames, described[f])
+			}
+		}
+		all = append(all, report.StackBytes{Frames: frames, Bytes: s.atPeak.bytes})
+	}
+	return all
+}
+
+func (p *process) history(pool *pool) report.MemoryHistory {
+	h := report.MemoryHistory{Owners: p.owners, Seconds: float64(p.now-p.file.Start) / 1e9}
+	for _, m := range pool.history.moments {
+		h.Moments = append(h.Moments, report.MemoryMoment{Seconds: float64(m.time-p.file.Start) / 1e9, Bytes: m.owners})
+	}
+	return h
+}

@@ -1,0 +1,51 @@
+package memtrace
+
+import (
+	"fmt"
+	"io"
+
+	"gpuctl/profiler/internal/perfetto"
+)
+
+// timeline draws steps, and each pool's bytes in all and by owner. A nil one does nothing.
+type timeline struct{ *perfetto.Writer }
+
+func newTimeline(out io.Writer) *timeline {
+	if out == nil {
+		return nil
+	}
+	return &timeline{perfetto.NewWriter(out)}
+}
+
+func (t *timeline) addStep(p *process) {
+	if t != nil {
+		t.Slice(p.file, fmt.Sprint("step ", p.steps), p.stepStart, p.now)
+	}
+}
+
+func (t *timeline) addCounters(p *process) {
+	if t == nil || len(p.pools) == 0 {
+		return
+	}
+	t.NameProcess(p.file, p.table.Command)
+	for _, pool := range p.pools {
+		name := layerName(pool.layer) + " " + pool.deviceName()
+		shown := make([]int64, len(pool.owners))
+		for _, m := range pool.history.moments {
+			t.Counter(p.file, name, "bytes", m.time, m.total)
+			for o, bytes := range m.owners {
+				if bytes != shown[o] {
+					shown[o] = bytes
+					t.Counter(p.file, name+": "+p.owners[o], "bytes", m.time, bytes)
+				}
+			}
+		}
+	}
+}
+
+func (t *timeline) close() error {
+	if t == nil {
+		return nil
+	}
+	return t.Close()
+}

@@ -1,0 +1,150 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+func sizeIfAny(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return ReadableSize(bytes)
+}
+
+func (traces MemoryTraces) table(wide bool) table {
+	t := tableOf(traces, wide, []column[MemoryTrace]{
+		{"PID", numeric, func(m MemoryTrace) string { return count(m.PID) }},
+		{"LAYER", 0, func(m MemoryTrace) string { return m.Layer }},
+		{"DEVICE", 0, func(m MemoryTrace) string { return m.Device }},
+		{"ALLOCATIONS", numeric, func(m MemoryTrace) string { return strconv.FormatInt(m.Allocations, 10) }},
+		{"PEAK", numeric, func(m MemoryTrace) string { return ReadableSize(m.PeakBytes) }},
+		{"PEAK(B)", numeric | wideOnly, func(m MemoryTrace) string { return strconv.FormatInt(m.PeakBytes, 10) }},
+		{"RESERVED", numeric | optional, func(m MemoryTrace) string { return sizeIfAny(m.PeakReservedBytes) }},
+		{"NVML", numeric | optional, func(m MemoryTrace) string { return sizeIfAny(m.NVMLBytes) }},
+		{"UNATTRIBUTED", numeric | optional, func(m MemoryTrace) string { return maybe(m.UnattributedBytes, ReadableSize) }},
+		{"AT EXIT", numeric, func(m MemoryTrace) string { return maybe(m.LiveAtExitBytes, ReadableSize) }},
+		{"STEPS", numeric | optional, func(m MemoryTrace) string { return count(m.Steps) }},
+		{"LEAKS", numeric, func(m MemoryTrace) string { return strconv.Itoa(len(m.Leaks)) }},
+		{"TAPS", wideOnly, func(m MemoryTrace) string { return strings.Join(m.Taps, ",") }},
+		{"NOTES", optional, MemoryTrace.notes},
+		{"COMMAND", wideOnly, func(m MemoryTrace) string { return fmt.Sprintf("%.48s", m.Command) }},
+	})
+	lines := 5
+	if wide {
+		lines = 20
+	}
+	for _, m := range traces.detailed() {
+		t.More = slices.Concat(t.More, m.leakTables(lines), m.outOfMemoryTables(lines), m.peakTables(lines))
+	}
+	return t
+}
+
+// detailed picks the rows that get tables and charts of their own: those with a fault, and
+// the largest of each layer and device. That leaves out the like of a data loader's workers.
+func (traces MemoryTraces) detailed() (chosen MemoryTraces) {
+	const most = 8
+	seen := map[[2]string]bool{}
+	for _, m := range traces {
+		if key := [2]string{m.Layer, m.Device}; len(m.Leaks) > 0 || m.FailedRequests > 0 || !seen[key] && len(chosen) < most {
+			seen[key], chosen = true, append(chosen, m)
+		}
+	}
+	return chosen
+}
+
+func (m MemoryTrace) notes() string {
+	var notes []string
+	for note, applies := range map[string]bool{
+		"forked": m.Forked, "incomplete": m.Incomplete, "out of memory": m.FailedRequests > 0,
+		fmt.Sprint("unmatched frees: ", m.UnmatchedFrees):                m.UnmatchedFrees > 0,
+		ReadableSize(m.FreedWithContextBytes) + " went with its context": m.FreedWithContextBytes > 0,
+	} {
+		if applies {
+			notes = append(notes, note)
+		}
+	}
+	slices.Sort(notes)
+	return strings.Join(notes, ", ")
+}
+
+// titled makes a table of the first rows, and says how many there are if some are left out.
+func titled[R any](title string, rows []R, lines int, columns []column[R]) table {
+	t := tableOf(rows[:min(len(rows), lines)], true, columns)
+	if t.Title = Printable(title); len(rows) > lines {
+		t.Title += fmt.Sprintf(" (%d of %d)", lines, len(rows))
+	}
+	return t
+}
+
+func (m MemoryTrace) leakTables(lines int) []table {
+	return []table{titled("Leaks in "+m.Name(), m.Leaks, 2*lines, []column[Leak]{
+		{"SITE", 0, func(l Leak) string { return l.Site }},
+		{"FUNCTION", optional, func(l Leak) string { return l.Function }},
+		{"PER STEP", numeric | optional, func(l Leak) string { return sizeIfAny(l.BytesPerStep) }},
+		{"HELD", numeric, func(l Leak) string { return ReadableSize(l.Bytes) }},
+		{"BLOCKS", numeric, func(l Leak) string { return count(l.Blocks) }},
+		{"NEVER FREED", optional, func(l Leak) string { return map[bool]string{true: "yes"}[l.AliveAtExit] }},
+	})}
+}
+
+func (m MemoryTrace) outOfMemoryTables(lines int) []table {
+	if len(m.OutOfMemory) == 0 {
+		return nil
+	}
+	last := m.OutOfMemory[len(m.OutOfMemory)-1]
+	columns := []column[Block]{
+		{"SITE", 0, func(b Block) string { return b.Site }},
+		{"SIZE", numeric, func(b Block) string { return ReadableSize(b.Bytes) }},
+		{"OWNER", 0, func(b Block) string { return b.Owner }},
+		{"STEP", numeric | optional, func(b Block) string { return count(b.Step) }},
+	}
+	when := fmt.Sprintf("blocks of %s when %s failed to get %s", m.Name(), last.Site, ReadableSize(last.RequestedBytes))
+	return []table{titled("Largest "+when, last.Largest, 2*lines, columns), titled("Newest "+when, last.Newest, 2*lines, columns)}
+}
+
+func (m MemoryTrace) peakTables(lines int) []table {
+	share := func(bytes int64) string {
+		return fmt.Sprintf("%.1f%%", 100*float64(bytes)/float64(max(m.PeakBytes, 1)))
+	}
+	owners := slices.SortedFunc(maps.Keys(m.Owners), func(a, b string) int {
+		return cmp.Or(cmp.Compare(m.PeakOwners[b], m.PeakOwners[a]), cmp.Compare(a, b))
+	})
+	if slices.Equal(owners, []string{"other"}) {
+		owners = nil
+	}
+	peak := "Peak of " + m.Name()
+	if m.PeakStep > m.Steps && m.Steps > 0 {
+		peak += ", after the last step"
+	} else if m.PeakStep > 0 {
+		peak += fmt.Sprint(", in step ", m.PeakStep)
+	}
+	var steps []Step
+	if m.StepRange != nil {
+		steps = slices.Compact([]Step{m.StepRange.Smallest, m.StepRange.Largest})
+	}
+	return []table{
+		titled(peak+", by owner", owners, 2*lines, []column[string]{
+			{"OWNER", 0, func(o string) string { return o }},
+			{"AT PEAK", numeric, func(o string) string { return ReadableSize(m.PeakOwners[o]) }},
+			{"SHARE", numeric, func(o string) string { return share(m.PeakOwners[o]) }},
+			{"MOST HELD", numeric, func(o string) string { return ReadableSize(m.Owners[o]) }},
+		}),
+		titled(peak+", by site", m.PeakSites, lines, []column[MemorySite]{
+			{"SITE", 0, func(s MemorySite) string { return s.Site }},
+			{"FUNCTION", optional, func(s MemorySite) string { return s.Function }},
+			{"AT PEAK", numeric, func(s MemorySite) string { return ReadableSize(s.Bytes) }},
+			{"SHARE", numeric, func(s MemorySite) string { return share(s.Bytes) }},
+			{"BLOCKS", numeric, func(s MemorySite) string { return count(s.Blocks) }},
+		}),
+		titled("Smallest and largest step of "+m.Name(), steps, lines, []column[Step]{
+			{"STEP", numeric, func(s Step) string { return count(s.Step) }},
+			{"LOW", numeric, func(s Step) string { return ReadableSize(s.LowBytes) }},
+			{"HIGH", numeric, func(s Step) string { return ReadableSize(s.HighBytes) }},
+		}),
+	}
+}
