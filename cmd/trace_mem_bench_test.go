@@ -43,7 +43,9 @@ func BenchmarkTraceEvent(b *testing.B) {
 	var ours, theirs, ratios []float64
 	for round := range benchRounds {
 		ours = append(ours, cost("linked", gpuctl, "trace-mem", "--"))
-		theirs = append(theirs, cost("malloc", heaptrack, "-o", filepath.Join(b.TempDir(), "heap")))
+		// With few cores heaptrack can wait for its own interpreter, so it also runs without, and the better counts.
+		heap := filepath.Join(b.TempDir(), "heap")
+		theirs = append(theirs, min(cost("malloc", heaptrack, "-o", heap), cost("malloc", heaptrack, "--raw", "-o", heap)))
 		ratios = append(ratios, ours[round]/theirs[round])
 	}
 	b.ReportMetric(middle(ours), "ns/event")

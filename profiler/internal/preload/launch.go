@@ -31,6 +31,9 @@ type Program struct {
 // ErrCannotRun is wrapped by the error for a program that is absent or not executable.
 var ErrCannotRun = errors.New("cannot run the program")
 
+// interruptIgnored is read before main catches SIGINT, which hides it. A shell ignores it for jobs in the background.
+var interruptIgnored = signal.Ignored(syscall.SIGINT)
+
 // Process is a program that runs with the library.
 type Process struct {
 	// Untraceable says why the loader will not preload into the program itself, or is empty.
@@ -56,6 +59,9 @@ func Start(program Program, taps Taps, prefix string) (*Process, error) {
 		Path: path, Args: program.Args, Env: environment(folder, taps, prefix),
 		Stdin: program.Stdin, Stdout: program.Stdout, Stderr: program.Stderr,
 	}}
+	if interruptIgnored {
+		signal.Ignore(syscall.SIGINT)
+	}
 	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2} {
 		// Catching what nohup ignores would turn it back on in the program.
 		if !signal.Ignored(s) {
