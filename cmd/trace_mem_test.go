@@ -20,8 +20,9 @@ func traceParams(t *testing.T, script string, variables ...string) testscript.Pa
 
 func TestTraceMem(t *testing.T) {
 	program := "PROGRAM=" + gputest.DriverProgram(t, gputest.MemoryDriver(t))
+	nvml := "GPUCTL_NVML_LIBRARY=" + gputest.NVMLLibrary(t, false)
 	for _, script := range []string{"outputs", "signals"} {
-		testscript.Run(t, traceParams(t, script, program))
+		testscript.Run(t, traceParams(t, script, program, nvml))
 	}
 }
 

@@ -87,6 +87,7 @@ func TestDriverFaults(t *testing.T) {
 		row := o.row("driver", "cuda:0")
 		equal(t, "status and leaks", []int{o.status, len(row.Leaks)}, []int{137, 0})
 		equal(t, "totals", totals(row), [3]int64{100001, 3 * kib, 3 * kib})
+		equal(t, "leaks unchecked", row.LeaksUnchecked, true)
 		o.finding("no-exit", "killed")
 	})
 	// A limit on file size fails the same call that a full disk does, and would also raise a signal.

@@ -24,6 +24,8 @@ type analyzer struct {
 	Analysis
 	profile  *memoryProfile
 	timeline *timeline
+	// largest indexes the results by layer and device.
+	largest map[[2]string]int
 	// all sums the headers' counts and joins their flags.
 	all tracefile.Header
 }

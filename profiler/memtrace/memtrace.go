@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"gpuctl/profiler/internal/preload"
 	"gpuctl/profiler/internal/stacks"
@@ -34,6 +35,9 @@ func Load(ctx context.Context, path string) (*Trace, error) {
 		t.findings = append(t.findings, notice("runs", "%s holds %d runs, and the report has the processes of all", path, len(runs)))
 	}
 	for _, run := range runs {
+		if run.ExitStatus != nil && *run.ExitStatus != 0 {
+			t.findings = append(t.findings, notice("program", "%s ended with status %d", strings.Join(run.Command, " "), *run.ExitStatus))
+		}
 		if err := t.symbolize(ctx, run); err != nil {
 			return nil, err
 		}
@@ -68,7 +72,10 @@ type Analysis struct {
 
 // Analyze reads each process's events twice, and keeps in memory only the blocks that are alive.
 func (t *Trace) Analyze(ctx context.Context, to Exports) (*Analysis, error) {
-	a := &analyzer{Analysis: Analysis{Findings: slices.Clone(t.findings)}, profile: newProfile(to.Pprof), timeline: newTimeline(to.Timeline)}
+	a := &analyzer{
+		Analysis: Analysis{Findings: slices.Clone(t.findings)}, largest: map[[2]string]int{},
+		profile: newProfile(to.Pprof), timeline: newTimeline(to.Timeline),
+	}
 	for _, run := range t.runs {
 		files, err := a.open(run)
 		if err != nil {
@@ -128,9 +135,27 @@ func (a *analyzer) add(ctx context.Context, run *tracefile.Run, file *tracefile.
 		return fmt.Errorf("%s: %w", file.Path, err)
 	}
 	p.finish(unread)
-	a.Results = append(a.Results, p.rows()...)
+	for _, row := range p.rows() {
+		a.addRow(row)
+	}
 	a.note(p)
 	a.profile.add(p)
 	a.timeline.addCounters(p)
 	return nil
+}
+
+// addRow keeps pictures only for the largest row of a layer and device, and for those with a fault.
+// A data loader can start thousands of processes.
+func (a *analyzer) addRow(row report.MemoryTrace) {
+	a.Results = append(a.Results, row)
+	key, smaller := [2]string{row.Layer, row.Device}, len(a.Results)-1
+	if largest, known := a.largest[key]; !known {
+		a.largest[key] = smaller
+		return
+	} else if row.PeakBytes > a.Results[largest].PeakBytes {
+		a.largest[key], smaller = smaller, largest
+	}
+	if r := &a.Results[smaller]; len(r.Leaks) == 0 && r.FailedRequests == 0 {
+		r.History, r.PeakStacks = report.MemoryHistory{}, nil
+	}
 }

@@ -56,14 +56,15 @@ func (p *process) tag(e tracefile.Event, label owner) {
 		return
 	}
 	b, _ := s.Get(address)
-	if e.Automatic && (b.byHand || b.owner == label && p.second()) {
-		return
-	}
 	if !p.second() {
 		p.firstOwners = append(p.firstOwners, make([]owner, max(b.serial+1-len(p.firstOwners), 0))...)
 		if p.firstOwners[b.serial] == noOwner {
 			p.firstOwners[b.serial] = label
 		}
+		return
+	}
+	if e.Automatic && (b.byHand || b.owner == label) {
+		return
 	}
 	p.pools[b.pool].relabel(b, label, p.now)
 	b.owner, b.byHand = label, !e.Automatic
@@ -88,8 +89,8 @@ func (p *process) holder(e tracefile.Event) (*space, uint64) {
 	// Of Vulkan devices that use the same handle, the one that did so last is meant.
 	var newest *space
 	serial := -1
-	for key, s := range p.spaces {
-		if b, found := s.Get(e.Address); found && key.layer == tracefile.Vulkan && b.serial > serial {
+	for _, s := range p.vulkanSpaces {
+		if b, found := s.Get(e.Address); found && b.serial > serial {
 			newest, serial = s, b.serial
 		}
 	}

@@ -11,8 +11,8 @@ import (
 
 // poolKey names one layer's memory on one device, which is a row of the report.
 type poolKey struct {
-	layer  tracefile.Layer
 	device uint16
+	layer  tracefile.Layer
 	memory tracefile.Memory
 }
 
@@ -87,7 +87,7 @@ type pool struct {
 func (p *process) pool(layer tracefile.Layer, e tracefile.Event) *pool {
 	// Only a damaged trace has more.
 	const mostPools = 1024
-	key := poolKey{layer, e.Device, e.Memory}
+	key := poolKey{e.Device, layer, e.Memory}
 	if known := p.poolOf[key]; known != nil {
 		return known
 	}

@@ -23,12 +23,7 @@ type block struct {
 	byHand bool
 }
 
-// spaceKey names a set of blocks whose addresses are distinct. Vulkan's handles are so only within a device.
-type spaceKey struct {
-	layer  tracefile.Layer
-	device uint64
-}
-
+// space is a set of blocks whose addresses are distinct.
 type space = btree.Map[uint64, block]
 
 // foresight is what the first pass over a trace tells the second.
@@ -56,11 +51,13 @@ type process struct {
 	owners  ownerNames
 	devices map[poolKey]device
 
-	spaces   map[spaceKey]*space
-	virtual  virtualMemory
-	contexts map[uint64]uint32
-	pools    []*pool
-	poolOf   map[poolKey]*pool
+	// spaces has one for each layer, and then one for each Vulkan device, whose handles are its own.
+	spaces       []*space
+	vulkanSpaces map[uint64]*space
+	virtual      virtualMemory
+	contexts     map[uint64]uint32
+	pools        []*pool
+	poolOf       map[poolKey]*pool
 
 	now, stepStart uint64
 	serial         int
@@ -87,7 +84,7 @@ type unmatchedFrees struct {
 func newProcess(run *tracefile.Run, file *tracefile.File, ahead foresight) *process {
 	p := &process{
 		run: run, file: file, ahead: ahead, table: stacks.NewTable(run), owners: ahead.owners, now: file.Start, stepStart: file.Start,
-		labels: map[uint32]owner{}, devices: map[poolKey]device{}, spaces: map[spaceKey]*space{}, contexts: map[uint64]uint32{},
+		labels: map[uint32]owner{}, devices: map[poolKey]device{}, spaces: []*space{{}, {}, {}}, vulkanSpaces: map[uint64]*space{}, contexts: map[uint64]uint32{},
 		poolOf: map[poolKey]*pool{}, unmatched: map[tracefile.Layer]*unmatchedFrees{},
 		virtual: virtualMemory{handles: map[uint64]*physical{}},
 	}
@@ -153,16 +150,14 @@ func (p *process) applyEvent(r *tracefile.Record, e tracefile.Event) {
 }
 
 func (p *process) space(layer tracefile.Layer, device uint64) *space {
-	key := spaceKey{layer: layer}
-	if layer == tracefile.Vulkan {
-		key.device = device
+	if layer != tracefile.Vulkan {
+		return p.spaces[layer]
 	}
-	s := p.spaces[key]
-	if s == nil {
-		s = &space{}
-		p.spaces[key] = s
+	if p.vulkanSpaces[device] == nil {
+		p.vulkanSpaces[device] = &space{}
+		p.spaces = append(p.spaces, p.vulkanSpaces[device])
 	}
-	return s
+	return p.vulkanSpaces[device]
 }
 
 func (p *process) contextNumber(handle uint64) uint32 {

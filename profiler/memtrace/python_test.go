@@ -127,6 +127,12 @@ func TestPyTorchOnTheCPU(t *testing.T) {
 		t.Skip("missing tool: PyTorch")
 	}
 	checkTraining(t, python, "cpu", "cpu")
+	t.Run("without the hook", func(t *testing.T) {
+		o := trace(t, python, "-I", "-c", "import torch; x = torch.ones(1000) + 1").clean()
+		row := o.row("torch", "cpu")
+		equal(t, "site", row.PeakSites[0], report.MemorySite{Site: "at::_ops::add_Tensor::call", Bytes: 4000, Blocks: 1})
+		equal(t, "leaks unchecked", row.LeaksUnchecked && o.LeaksUnknown != "", true)
+	})
 }
 
 func TestTensorsAndTheirSegmentsAreSeparateLayers(t *testing.T) {

@@ -37,6 +37,7 @@ func (p *process) row(pool *pool) report.MemoryTrace {
 		FailedRequests: pool.failures, OutOfMemory: pool.outOfMemory,
 		History: p.history(pool), PeakStacks: pool.peakStacks(),
 	}
+	row.LeaksUnchecked = p.steps <= leastRises && (pool.layer == tracefile.Torch || !p.exited())
 	if p.complete() {
 		row.LiveAtExitBytes = new(pool.live)
 	}
@@ -106,7 +107,11 @@ func largerSite(a, b report.MemorySite) int {
 }
 
 func describeSite(s *site, held amount, heaviest *stackTotals) report.MemorySite {
-	return report.MemorySite{Site: s.name, Function: heaviest.stack.Site().Function, Bytes: held.bytes, Blocks: held.blocks}
+	site := report.MemorySite{Site: s.name, Bytes: held.bytes, Blocks: held.blocks}
+	if function := heaviest.stack.Site().Function; function != s.name {
+		site.Function = function
+	}
+	return site
 }
 
 func describeFrame(f *stacks.Frame) string {

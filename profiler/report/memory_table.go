@@ -29,7 +29,7 @@ func (traces MemoryTraces) table(wide bool) table {
 		{"UNATTRIBUTED", numeric | optional, func(m MemoryTrace) string { return maybe(m.UnattributedBytes, ReadableSize) }},
 		{"AT EXIT", numeric, func(m MemoryTrace) string { return maybe(m.LiveAtExitBytes, ReadableSize) }},
 		{"STEPS", numeric | optional, func(m MemoryTrace) string { return count(m.Steps) }},
-		{"LEAKS", numeric, func(m MemoryTrace) string { return strconv.Itoa(len(m.Leaks)) }},
+		{"LEAKS", numeric, MemoryTrace.leakCount},
 		{"TAPS", wideOnly, func(m MemoryTrace) string { return strings.Join(m.Taps, ",") }},
 		{"NOTES", optional, MemoryTrace.notes},
 		{"COMMAND", wideOnly, func(m MemoryTrace) string { return fmt.Sprintf("%.48s", m.Command) }},
@@ -55,6 +55,13 @@ func (traces MemoryTraces) detailed() (chosen MemoryTraces) {
 		}
 	}
 	return chosen
+}
+
+func (m MemoryTrace) leakCount() string {
+	if m.LeaksUnchecked {
+		return ""
+	}
+	return strconv.Itoa(len(m.Leaks))
 }
 
 func (m MemoryTrace) notes() string {

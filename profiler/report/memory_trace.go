@@ -47,6 +47,8 @@ type MemoryTrace struct {
 	StepRange *StepRange `json:"stepRange,omitzero"`
 	// Leaks has the worst first.
 	Leaks []Leak `json:"leaks"`
+	// LeaksUnchecked says that there were too few steps to see growth, and no exit at which to judge blocks.
+	LeaksUnchecked bool `json:"leaksUnchecked,omitzero"`
 	// UnmatchedFrees is given in one row of the process's layer.
 	UnmatchedFrees int `json:"unmatchedFrees,omitzero"`
 	FailedRequests int `json:"failedRequests,omitzero"`

@@ -23,6 +23,13 @@ func (s Stack) Site() *Frame {
 	if len(s) == 0 {
 		return &Frame{}
 	}
+	// A static CUDA runtime is part of the user's program, and its inner functions may have any name or none.
+	for i, f := range slices.Backward(s[:len(s)-1]) {
+		if f.Module != "" && isCUDARuntime(f.Function) {
+			s = s[i+1:]
+			break
+		}
+	}
 	// Of equals, MaxFunc returns the first.
 	return slices.MaxFunc(s, func(a, b *Frame) int { return int(a.origin - b.origin) })
 }
@@ -73,7 +80,7 @@ func originOf(f *Frame) origin {
 		if strings.HasPrefix(f.Function, "torch::autograd::generated::") && strings.HasSuffix(f.Function, "::apply") {
 			return installedCode
 		}
-		if strings.HasPrefix(f.Function, "at::_ops::") {
+		if strings.HasPrefix(f.Function, "at::_ops::") && strings.HasSuffix(f.Function, "::call") {
 			return frameworkCode
 		}
 		return runtimeCode
@@ -110,7 +117,10 @@ func inPackages(file string) (string, bool) {
 }
 
 func isCUDARuntime(function string) bool {
-	return hasPrefix(function, "libcudart_static_", "__cudart", "cudart::", "__cuda", "cudaMalloc", "cudaHostAlloc", "cudaFree", "cudaDeviceReset")
+	return hasPrefix(function, "libcudart_static_", "__cudart") || slices.Contains([]string{
+		"cudaMalloc", "cudaMallocPitch", "cudaMalloc3D", "cudaMallocManaged", "cudaMallocHost", "cudaHostAlloc", "cudaMallocArray", "cudaMalloc3DArray",
+		"cudaMallocMipmappedArray", "cudaMallocAsync", "cudaMallocFromPoolAsync", "cudaFree", "cudaFreeHost", "cudaFreeAsync", "cudaFreeArray",
+	}, strings.TrimSuffix(function, "_ptsz"))
 }
 
 func isTorchLibrary(path string) bool { return hasPrefix(filepath.Base(path), "libc10", "libtorch") }

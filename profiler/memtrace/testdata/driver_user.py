@@ -34,7 +34,18 @@ for number in range(20):
     code = "cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(1))"
     eval(compile(code, f"made{number}", "eval"))
 
-for wrong in [5, "ab", [5], [("1", "a")], [(1, 2)], [(True, "a")], [(-1, "a")], [(1, "")], [(1, "a", 2)], {1: "a"}]:
+for wrong in [
+    5,
+    "ab",
+    [5],
+    [("1", "a")],
+    [(1, 2)],
+    [(True, "a")],
+    [(-1, "a")],
+    [(1, "")],
+    [(1, "a", 2)],
+    {1: "a"},
+]:
     try:
         gpuctl.report_tensor(wrong)
     except TypeError:

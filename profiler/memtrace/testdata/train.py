@@ -13,16 +13,30 @@ torch.set_num_threads(1)
 def size(tensors):
     """CUDA's allocator rounds a block up to 512 bytes."""
     unit = 1 if device == "cpu" else 512
-    return sum(-(-t.untyped_storage().nbytes() // unit) * unit for t in tensors if t.device.type == device)
+    return sum(
+        -(-t.untyped_storage().nbytes() // unit) * unit
+        for t in tensors
+        if t.device.type == device
+    )
 
 
 frozen = torch.nn.Linear(64, 64).requires_grad_(False)
-layers = [frozen, torch.nn.Linear(64, 256), torch.nn.BatchNorm1d(256), torch.nn.ReLU(), torch.nn.Linear(256, 10)]
+layers = [
+    frozen,
+    torch.nn.Linear(64, 256),
+    torch.nn.BatchNorm1d(256),
+    torch.nn.ReLU(),
+    torch.nn.Linear(256, 10),
+]
 model = torch.nn.Sequential(*layers).to(device)
 trained = [p for p in model.parameters() if p.requires_grad]
 optimizer = torch.optim.Adam(trained)
-data = torch.utils.data.TensorDataset(torch.randn(12 * 32, 64), torch.randint(10, (12 * 32,)))
-loader = torch.utils.data.DataLoader(data, batch_size=32, num_workers=2 if "workers" in options else 0)
+data = torch.utils.data.TensorDataset(
+    torch.randn(12 * 32, 64), torch.randint(10, (12 * 32,))
+)
+loader = torch.utils.data.DataLoader(
+    data, batch_size=32, num_workers=2 if "workers" in options else 0
+)
 
 kept, cache = [], []
 for step, (inputs, labels) in enumerate(loader):
@@ -48,5 +62,8 @@ owners = {
 }
 counts = {"owners": owners, "loss": loss.item()}
 if device == "cuda":
-    counts.update(peak=torch.cuda.max_memory_allocated(), reserved=torch.cuda.max_memory_reserved())
+    counts.update(
+        peak=torch.cuda.max_memory_allocated(),
+        reserved=torch.cuda.max_memory_reserved(),
+    )
 print(json.dumps(counts))

@@ -28,19 +28,31 @@ def report_tensor(tensors: Iterable[tuple[int, str]]) -> None:
     If any pair is wrong, it raises TypeError and reports none.
     """
     if isinstance(tensors, (str, bytes, dict)) or not isinstance(tensors, Iterable):
-        raise TypeError(f"report_tensor takes a list of (address, owner) pairs, not {type(tensors).__name__}")
+        raise TypeError(
+            f"report_tensor takes a list of (address, owner) pairs, not {type(tensors).__name__}"
+        )
     pairs = [_checked(pair) for pair in tensors]
     if _traced:
         for address, owner in pairs:
-            _library.gpuctl_trace_tag(ctypes.byref(ctypes.c_uint64(address)), ctypes.c_size_t(1), owner, 0)
+            _library.gpuctl_trace_tag(
+                ctypes.byref(ctypes.c_uint64(address)), ctypes.c_size_t(1), owner, 0
+            )
 
 
 def _checked(pair: object) -> tuple[int, bytes]:
     if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-        raise TypeError(f"each item must be an (address, owner) pair, not {type(pair).__name__}")
+        raise TypeError(
+            f"each item must be an (address, owner) pair, not {type(pair).__name__}"
+        )
     address, owner = pair
-    if isinstance(address, bool) or not isinstance(address, int) or not 0 <= address < 1 << 64:
-        raise TypeError("an address must be an int from 0 to 2**64 - 1, such as tensor.data_ptr()")
+    if (
+        isinstance(address, bool)
+        or not isinstance(address, int)
+        or not 0 <= address < 1 << 64
+    ):
+        raise TypeError(
+            "an address must be an int from 0 to 2**64 - 1, such as tensor.data_ptr()"
+        )
     if not isinstance(owner, str) or not owner or "\0" in owner:
         raise TypeError("an owner must be a str that is not empty and holds no NUL")
     return address, owner.encode(errors="backslashreplace")

@@ -39,7 +39,14 @@ def _frames_are_read_right() -> bool:
     codes = (ctypes.c_void_p * len(frames))(*[id(f.f_code) for f in frames])
     text = ctypes.create_string_buffer(1 << 15)
     readers = (_library.PyGILState_GetThisThreadState, _library.PyCode_Addr2Line)
-    arguments = (sys.version_info[1], *readers, codes, len(codes), text, ctypes.c_size_t(len(text)))
+    arguments = (
+        sys.version_info[1],
+        *readers,
+        codes,
+        len(codes),
+        text,
+        ctypes.c_size_t(len(text)),
+    )
     # One line, so that both see this frame at the same line.
     _, expected = _library.gpuctl_python_describe(*arguments), _describe(frames)
     frames.clear()
@@ -57,11 +64,20 @@ def _describe(frames: list[FrameType]) -> bytes:
 class _TorchWatcher:
     """An import finder that finds nothing itself, and acts once the program has imported torch."""
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name != "torch":
             return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        others = (
+            finder
+            for finder in sys.meta_path
+            if finder is not self and hasattr(finder, "find_spec")
+        )
+        spec = next(
+            filter(None, (finder.find_spec(name, path, target) for finder in others)),
+            None,
+        )
         loader: Any = spec and spec.loader
         if not hasattr(loader, "exec_module"):
             return spec
@@ -82,10 +98,16 @@ class _Owners:
 
     def __init__(self, torch: Any) -> None:
         self.tensor = torch.Tensor
-        self.is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+        self.is_compiling = getattr(
+            getattr(torch, "compiler", None), "is_compiling", bool
+        )
         # Modules and not their tensors, since PyTorch refuses to swap a tensor that has a weak reference.
-        self.modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self.optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.modules: weakref.WeakValueDictionary[int, Any] = (
+            weakref.WeakValueDictionary()
+        )
+        self.optimizers: weakref.WeakValueDictionary[int, Any] = (
+            weakref.WeakValueDictionary()
+        )
         self.leader = self.latest = 0
 
     def on_registration(self, module: Any, _name: str, _tensor: Any) -> None:
@@ -110,12 +132,24 @@ class _Owners:
     def tag(self, optimizers: list[Any], with_modules: bool) -> None:
         try:
             modules = _alive(self.modules) if with_modules else []
-            weights = {id(p): p for m in modules for p in m._parameters.values() if p is not None}
-            weights.update((id(p), p) for o in optimizers for group in o.param_groups for p in group["params"])
+            weights = {
+                id(p): p
+                for m in modules
+                for p in m._parameters.values()
+                if p is not None
+            }
+            weights.update(
+                (id(p), p)
+                for o in optimizers
+                for group in o.param_groups
+                for p in group["params"]
+            )
             self.send(b"weights", weights.values())
             self.send(b"gradients", [p.grad for p in weights.values() if p.is_leaf])
             self.send(b"buffers", [b for m in modules for b in m._buffers.values()])
-            self.send(b"optimizer", [state for o in optimizers for state in o.state.values()])
+            self.send(
+                b"optimizer", [state for o in optimizers for state in o.state.values()]
+            )
         except Exception:  # noqa: BLE001, S110
             # An unusual module or optimizer loses its labels, and the program goes on.
             pass
@@ -136,7 +170,10 @@ class _Owners:
                 continue
             elif hasattr(value, "__tensor_flatten__"):
                 # A wrapper such as DTensor holds its memory in other tensors.
-                self.collect([getattr(value, name) for name in value.__tensor_flatten__()[0]], addresses)
+                self.collect(
+                    [getattr(value, name) for name in value.__tensor_flatten__()[0]],
+                    addresses,
+                )
             elif value.is_sparse:
                 self.collect([value._indices(), value._values()], addresses)
             else:
@@ -152,7 +189,9 @@ def _address(tensor: Any) -> list[int]:
 
 
 def _alive(objects: weakref.WeakValueDictionary[int, Any]) -> list[Any]:
-    return [found for found in [ref() for ref in objects.valuerefs()] if found is not None]
+    return [
+        found for found in [ref() for ref in objects.valuerefs()] if found is not None
+    ]
 
 
 _owners: _Owners | None = None
@@ -161,7 +200,10 @@ _owners: _Owners | None = None
 def _watch(torch: Any) -> None:
     global _owners
     try:
-        modules, optimizers = sys.modules["torch.nn.modules.module"], sys.modules["torch.optim.optimizer"]
+        modules, optimizers = (
+            sys.modules["torch.nn.modules.module"],
+            sys.modules["torch.optim.optimizer"],
+        )
         _owners = _Owners(torch)
         optimizers.register_optimizer_step_post_hook(_owners.on_step)
         modules.register_module_parameter_registration_hook(_owners.on_registration)

@@ -8,7 +8,7 @@ import sys
 
 _folder = os.path.dirname(os.path.abspath(__file__))
 try:
-    if sys.version_info >= (3, 8):
+    if sys.version_info >= (3, 8):  # noqa: UP036
         import _gpuctl_hook
 
         _gpuctl_hook.start()
