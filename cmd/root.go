@@ -101,6 +101,7 @@ Exit codes: 0 passed, 1 the tool or machine failed, 2 bad usage or input file,
 		newRunPlan(in), newVerifyPlan(in), newCompilePlan(in), newGenPlan(in), newTunePlans(in),
 		group("get", "List things", newGetPlans(in), newGetDevices(in)),
 		group("describe", "Show one thing in detail", newDescribePlan(in), newDescribeDevice(in)),
+		newTraceMem(in),
 		newTop(in), newDoctor(in), newCompare(in), newShow(in), newVersion(in),
 	)
 	return root

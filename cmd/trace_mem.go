@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -101,6 +102,8 @@ func (o *traceMemOptions) run(ctx context.Context) error {
 	if err := files.Err(); err != nil {
 		return exit.With(exit.Usage, err)
 	}
+	// Live blocks fill the heap and hold no pointers, so collecting often is cheap and halves the footprint.
+	defer debug.SetGCPercent(debug.SetGCPercent(25))
 	analysis, status, err := o.analyze(ctx, exports)
 	var rows report.MemoryTraces
 	if analysis != nil {

@@ -87,3 +87,12 @@ func (w *watched) findings() (findings []report.Finding) {
 	}
 	return findings
 }
+
+// OpenUsers loads NVML alone. Until done is called, list returns each GPU's processes by its UUID.
+func OpenUsers(o Options) (list func() map[string][]report.Process, done func(), err error) {
+	library, err := nvml.Open(o.NVMLLibrary)
+	if err != nil {
+		return nil, nil, err
+	}
+	return library.Users, library.Close, nil
+}

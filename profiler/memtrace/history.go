@@ -24,7 +24,7 @@ type history struct {
 
 // newHistory keeps nothing if the end is not yet known.
 func newHistory(start, end uint64) history {
-	if end < start {
+	if end == 0 {
 		return history{}
 	}
 	return history{start: start, width: (end-start)/historySlices + 1}

@@ -22,13 +22,12 @@ func (p *process) outOfMemory(pool *pool, stack stacks.Stack, bytes int64) {
 	}
 	var largest, newest []block
 	for _, s := range p.spaces {
-		s.Scan(func(_ uint64, b block) bool {
+		for _, b := range s.blocks {
 			if b.pool == pool.number {
 				largest = keepBest(largest, b, func(x, y block) int { return cmp.Or(cmp.Compare(y.bytes, x.bytes), y.serial-x.serial) })
 				newest = keepBest(newest, b, func(x, y block) int { return y.serial - x.serial })
 			}
-			return true
-		})
+		}
 	}
 	pool.outOfMemory = append(pool.outOfMemory, report.OutOfMemory{
 		RequestedBytes: bytes, Site: stack.Site().Site(), Stack: describeStack(stack), Step: p.stepNumber(p.steps + 1),

@@ -55,7 +55,7 @@ func (p *process) tag(e tracefile.Event, label owner) {
 	if s == nil || label == noOwner {
 		return
 	}
-	b, _ := s.Get(address)
+	b := s.blocks[address]
 	if !p.second() {
 		p.firstOwners = append(p.firstOwners, make([]owner, max(b.serial+1-len(p.firstOwners), 0))...)
 		if p.firstOwners[b.serial] == noOwner {
@@ -68,7 +68,7 @@ func (p *process) tag(e tracefile.Event, label owner) {
 	}
 	p.pools[b.pool].relabel(b, label, p.now)
 	b.owner, b.byHand = label, !e.Automatic
-	s.Set(address, b)
+	s.blocks[address] = b
 }
 
 // holder finds the block that a tag means. A tensor comes before the driver's segment around it,
@@ -76,7 +76,7 @@ func (p *process) tag(e tracefile.Event, label owner) {
 func (p *process) holder(e tracefile.Event) (*space, uint64) {
 	for _, layer := range []tracefile.Layer{tracefile.Torch, tracefile.Driver} {
 		s := p.space(layer, 0)
-		if start, b, found := floor(s, e.Address); found && e.Address-start < max(uint64(b.bytes), 1) {
+		if start, found := s.around(e.Address); found {
 			return s, start
 		}
 		if e.Automatic {
@@ -90,7 +90,7 @@ func (p *process) holder(e tracefile.Event) (*space, uint64) {
 	var newest *space
 	serial := -1
 	for _, s := range p.vulkanSpaces {
-		if b, found := s.Get(e.Address); found && b.serial > serial {
+		if b, found := s.blocks[e.Address]; found && b.serial > serial {
 			newest, serial = s, b.serial
 		}
 	}

@@ -3,8 +3,6 @@ package memtrace
 import (
 	"math"
 
-	"github.com/tidwall/btree"
-
 	"gpuctl/profiler/internal/stacks"
 	"gpuctl/profiler/internal/tracefile"
 )
@@ -22,9 +20,6 @@ type block struct {
 	// byHand says that the user named its owner, which the PyTorch hook then leaves alone.
 	byHand bool
 }
-
-// space is a set of blocks whose addresses are distinct.
-type space = btree.Map[uint64, block]
 
 // foresight is what the first pass over a trace tells the second.
 type foresight struct {
@@ -84,7 +79,7 @@ type unmatchedFrees struct {
 func newProcess(run *tracefile.Run, file *tracefile.File, ahead foresight) *process {
 	p := &process{
 		run: run, file: file, ahead: ahead, table: stacks.NewTable(run), owners: ahead.owners, now: file.Start, stepStart: file.Start,
-		labels: map[uint32]owner{}, devices: map[poolKey]device{}, spaces: []*space{{}, {}, {}}, vulkanSpaces: map[uint64]*space{}, contexts: map[uint64]uint32{},
+		labels: map[uint32]owner{}, devices: map[poolKey]device{}, spaces: []*space{newSpace(), newSpace(), newSpace()}, vulkanSpaces: map[uint64]*space{}, contexts: map[uint64]uint32{},
 		poolOf: map[poolKey]*pool{}, unmatched: map[tracefile.Layer]*unmatchedFrees{},
 		virtual: virtualMemory{handles: map[uint64]*physical{}},
 	}
@@ -154,7 +149,7 @@ func (p *process) space(layer tracefile.Layer, device uint64) *space {
 		return p.spaces[layer]
 	}
 	if p.vulkanSpaces[device] == nil {
-		p.vulkanSpaces[device] = &space{}
+		p.vulkanSpaces[device] = newSpace()
 		p.spaces = append(p.spaces, p.vulkanSpaces[device])
 	}
 	return p.vulkanSpaces[device]
@@ -176,7 +171,7 @@ func (p *process) allocate(r *tracefile.Record, e tracefile.Event, address uint6
 	}
 	p.serial++
 	// An address that is handed out again was freed by a call that no tap saw.
-	if old, replaced := p.space(r.Layer, e.Owner).Set(address, b); replaced {
+	if old, replaced := p.space(r.Layer, e.Owner).put(address, b); replaced {
 		p.pools[old.pool].remove(old, p.now)
 	}
 	pool.add(b, from, p.now)
@@ -186,7 +181,7 @@ func (p *process) allocate(r *tracefile.Record, e tracefile.Event, address uint6
 }
 
 func (p *process) free(s *space, address uint64) bool {
-	b, found := s.Delete(address)
+	b, found := s.take(address)
 	if found {
 		p.pools[b.pool].remove(b, p.now)
 	}
@@ -202,7 +197,7 @@ func (p *process) unmatchedFree(layer tracefile.Layer, address uint64) {
 
 // refused takes a free that the driver turned down. With a live block, that is an earlier fault's doing.
 func (p *process) refused(r *tracefile.Record, e tracefile.Event) {
-	if _, alive := p.space(r.Layer, e.Owner).Get(e.Address); !alive {
+	if _, alive := p.space(r.Layer, e.Owner).blocks[e.Address]; !alive {
 		p.countUnmatched(r.Layer, e.Address, p.table.Stack(r.ID))
 	}
 }
@@ -222,16 +217,11 @@ func (p *process) endContext(r *tracefile.Record, e tracefile.Event) {
 		return
 	}
 	s := p.space(r.Layer, e.Owner)
-	var addresses []uint64
-	s.Scan(func(address uint64, b block) bool {
+	for address, b := range s.blocks {
 		if b.context == context {
-			addresses = append(addresses, address)
 			p.pools[b.pool].abandon(b)
+			p.free(s, address)
 		}
-		return true
-	})
-	for _, address := range addresses {
-		p.free(s, address)
 	}
 }
 

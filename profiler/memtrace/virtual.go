@@ -23,15 +23,6 @@ type virtualMemory struct {
 	mappings btree.Map[uint64, mapping]
 }
 
-// floor returns the entry at an address, or else the nearest below.
-func floor[V any](tree *btree.Map[uint64, V], address uint64) (start uint64, value V, found bool) {
-	tree.Descend(address, func(key uint64, v V) bool {
-		start, value, found = key, v, true
-		return false
-	})
-	return start, value, found
-}
-
 func (v *virtualMemory) at(address uint64) *physical {
 	if start, m, found := floor(&v.mappings, address); found && address-start < m.bytes {
 		return m.memory

@@ -104,6 +104,15 @@ func (c *chart) drawX(x *axis, values []float64, left float64) {
 	c.Labels = append(c.Labels, label{(x.from + x.to) / 2, bottom + 32, "middle", x.title})
 }
 
+func (c *chart) drawY(y *axis, values []float64, x *axis) {
+	y.fit(values, float64(c.Height-chartBottom), chartTop)
+	for _, tick := range y.ticks {
+		c.Rules = append(c.Rules, stroke{Path: fmt.Sprintf("M%v %vH%v", x.from, y.at(tick), x.to)})
+		c.Labels = append(c.Labels, label{x.from - 6, y.at(tick) + 4, "end", y.format(tick)})
+	}
+	c.Labels = append(c.Labels, label{0, 12, "start", y.title})
+}
+
 type series struct {
 	name string
 	// points are x and y.
@@ -123,12 +132,7 @@ func lineChart(title string, x, y axis, all []series) *chart {
 		}
 	}
 	c.drawX(&x, xs, left)
-	y.fit(ys, float64(c.Height-chartBottom), chartTop)
-	for _, tick := range y.ticks {
-		c.Rules = append(c.Rules, stroke{Path: fmt.Sprintf("M%v %vH%v", left, y.at(tick), x.to)})
-		c.Labels = append(c.Labels, label{left - 6, y.at(tick) + 4, "end", y.format(tick)})
-	}
-	c.Labels = append(c.Labels, label{0, 12, "start", y.title})
+	c.drawY(&y, ys, &x)
 	for i, s := range all {
 		var corners []string
 		for _, p := range s.points {

@@ -24,6 +24,7 @@ func kinds() []Results {
 	return []Results{
 		PlanRuns{}, PlanVerifications{}, PlanDescriptions{}, PlanList{}, PlanTunings{},
 		DeviceList{}, DeviceDescriptions{}, Checks{}, Comparisons{},
+		MemoryTraces{},
 	}
 }
 

@@ -39,10 +39,19 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *d) {
     return *d = handle(mig ? MIG_PART : index), NVML_SUCCESS;
 }
 
+// A traced program leaves its id in the file nvml.pid.
+static unsigned first_pid(void) {
+    unsigned pid;
+    FILE *file = fopen("nvml.pid", "r");
+    if (!file || fscanf(file, "%u", &pid) != 1) pid = 4000;
+    if (file) fclose(file);
+    return pid;
+}
+
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t d, unsigned *count, nvmlProcessInfo_t *users) {
     unsigned room = *count;
     if ((*count = own(d, "users=", 0)) > room) return NVML_ERROR_INSUFFICIENT_SIZE;
-    for (unsigned i = 0; i < *count; i++) users[i] = (nvmlProcessInfo_t){.pid = 4000 + i, .usedGpuMemory = i ? NVML_VALUE_NOT_AVAILABLE : 1 << 30};
+    for (unsigned i = 0; i < *count; i++) users[i] = (nvmlProcessInfo_t){.pid = first_pid() + i, .usedGpuMemory = i ? NVML_VALUE_NOT_AVAILABLE : 1 << 30};
     return NVML_SUCCESS;
 }
 

@@ -136,3 +136,16 @@ func (l *Library) Load(cudaUUID string) (throttling []string, processes []report
 	}
 	return nil, nil
 }
+
+// Users lists who computes on each GPU, by its UUID. It is cheap enough to poll.
+func (l *Library) Users() map[string][]report.Process {
+	users := map[string][]report.Process{}
+	count, _ := l.nvml.DeviceGetCount()
+	for i := range count {
+		if device, result := l.nvml.DeviceGetHandleByIndex(i); result == nvml.SUCCESS {
+			r := &reader{Library: l, device: device}
+			users[orZero(read(r, "nvmlDeviceGetUUID", device.GetUUID))] = r.processes()
+		}
+	}
+	return users
+}

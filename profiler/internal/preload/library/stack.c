@@ -122,8 +122,11 @@ uint32_t stack_capture(enum stack_kind kind) {
     uint64_t python = python_hash();
     int depth = kind == FULL_STACK || !python ? unwind(addresses, MOST_FRAMES) : 0;
 
+    // A sum lets the multiplications overlap. Each place in the stack has its own salt.
+    uint64_t sum = 0;
+    for (int i = 0; i < depth; i++) sum += mix(i * 0xd1b54a32d192ed03, (uintptr_t)addresses[i]);
     bool fresh;
-    uint32_t id = intern(mix_bytes(python ^ KIND_STACK, addresses, depth * sizeof *addresses), &fresh);
+    uint32_t id = intern(mix(mix(KIND_STACK, python), sum), &fresh);
     if (!fresh) return id;
     if (depth && unwind == backtrace) trace_flag(FLAG_SLOW_UNWINDER);
     int count = depth ? native_frames(frames, addresses, depth, python) : 0;

@@ -16,6 +16,8 @@
 
 // Windows are aligned for any page size, and the smallest holds the largest record.
 enum { SMALLEST_WINDOW = 64 << 10, LARGEST_WINDOW = 1 << 20, LONGEST_TEXT = 4096, MOST_TEXTS = 3 };
+// MADV_POPULATE_WRITE, which older headers lack.
+enum { POPULATE_FOR_WRITING = 23 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t configured = PTHREAD_ONCE_INIT;
@@ -104,6 +106,8 @@ static bool move_window(void) {
         return false;
     }
     if (file.window) munmap(file.window, file.window_end - file.window_start);
+    // One call in place of a fault for each page. Kernels before 5.14 refuse it.
+    madvise(window, size, POPULATE_FOR_WRITING);
     file.window = window, file.window_start = start, file.window_end = start + size;
     return true;
 }
