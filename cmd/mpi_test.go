@@ -50,12 +50,13 @@ func withEach(t *testing.T, all []launcher, test func(*testing.T, launcher)) {
 // run returns the rows of a run-plan that must pass, after checking that there are so many and all are right.
 func (l launcher) run(t *testing.T, processes, rows int, args ...string) report.PlanRuns {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	path := filepath.Join(t.TempDir(), "run.json")
 	words := slices.Concat(strings.Fields(l.command), []string{"-np", fmt.Sprint(processes), "gpuctl", "run-plan", "-n2", "-w0", "--report", path}, args)
 	command := exec.CommandContext(ctx, words[0], words[1:]...)
 	command.Env, command.Cancel = append(os.Environ(), l.variables...), func() error { return command.Process.Signal(syscall.SIGTERM) }
+	command.WaitDelay = 5 * time.Second
 	output, err := command.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %v\n%s", words, err, output)

@@ -15,6 +15,7 @@ import (
 	"math"
 	"runtime"
 	"strings"
+	"time"
 	"unsafe"
 
 	"gpuctl/gpu"
@@ -76,10 +77,15 @@ func (l *Library) Start() error {
 	return nil
 }
 
-// Finalize leaves the job, together with all others.
+// Finalize leaves the job, together with all others. The work is done, so it waits only so long.
 func (l *Library) Finalize() {
+	// Over TCP, MPICH 4.0 hangs if one process starts to close its connections while another is still in a call.
+	time.Sleep(50 * time.Millisecond)
 	l.finalize <- struct{}{}
-	<-l.finalize
+	select {
+	case <-l.finalize:
+	case <-time.After(10 * time.Second):
+	}
 }
 
 // Abort ends every process of the job.
