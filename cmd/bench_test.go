@@ -125,6 +125,32 @@ func BenchmarkHalfTypes(b *testing.B) {
 	}
 }
 
+// BenchmarkAgainstMPI reports run-plan's own figure, since that races the two in one job.
+func BenchmarkAgainstMPI(b *testing.B) {
+	gpuctl, sizes := buildGPUCtl(b), sizesFrom(256<<10, 4)
+	for _, l := range launchers() {
+		for _, separate := range []bool{false, true} {
+			b.Run(fmt.Sprintf("%s/separate-nodes=%v", l.name, separate), func(b *testing.B) {
+				gputest.Tool(b, strings.Fields(l.command)[0])
+				words := slices.Concat([]string{"env"}, l.variables, strings.Fields(l.command), []string{
+					"-np", "2", gpuctl, "run-plan", "allreduce", "--against=mpi", "--sizes", strings.Join(sizes, ","),
+					fmt.Sprint("--separate-nodes=", separate), "-o", "jsonpath={.results[*].against.speedup}",
+				})
+				speedups := make([][]float64, len(sizes))
+				for range 5 {
+					for i, speedup := range strings.Fields(output(b, words...)) {
+						speedups[i] = append(speedups[i], parse(b, speedup))
+					}
+				}
+				for i, size := range sizes {
+					b.ReportMetric(report.Summarize(speedups[i]).P50, "speedup@"+report.FormatSize(int64(parse(b, size))))
+				}
+				b.ReportMetric(0, "ns/op")
+			})
+		}
+	}
+}
+
 // timed returns a command's wall time in seconds, and its peak memory in MiB.
 func timed(b *testing.B, words ...string) (seconds, mebibytes float64) {
 	command, start := exec.Command(words[0], words[1:]...), time.Now()

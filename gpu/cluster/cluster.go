@@ -70,9 +70,9 @@ func findLaunch() launch {
 // Launched reports whether a launcher started this process as one of several.
 func Launched() bool { return findLaunch().tasks > 1 }
 
-// Version loads MPI without starting it, and says which it is.
-func Version(o Options) (string, error) {
-	library, err := load(o, findLaunch())
+// Version loads the system's MPI without starting it, and says which it is.
+func Version() (string, error) {
+	library, err := load(Options{}, findLaunch())
 	if err != nil {
 		return "", err
 	}

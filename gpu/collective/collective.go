@@ -1,8 +1,7 @@
-// Package collective runs MSCCL++ plans, on NVIDIA GPUs or on the CPU, with all
-// ranks in one process.
+// Package collective runs MSCCL++ plans, on NVIDIA GPUs or on the CPU.
 //
-// Execute runs a plan on the caller's buffers. Measure checks and times a plan on
-// buffers of its own.
+// Execute runs a plan on the caller's buffers, with all ranks in one process. Measure
+// checks and times a plan on buffers of its own, also across the processes of an MPI job.
 package collective
 
 import (

@@ -14,9 +14,9 @@ import (
 	"gpuctl/plans/program"
 )
 
-// NCCLVersion loads NCCL from a path, or else the system's, and says which it is.
-func NCCLVersion(path string) (string, error) {
-	library, err := nccl.Load(path)
+// NCCLVersion loads the system's NCCL, and says which it is.
+func NCCLVersion() (string, error) {
+	library, err := nccl.Load("")
 	if err != nil {
 		return "", err
 	}

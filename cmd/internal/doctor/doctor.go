@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"gpuctl/gpu"
+	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective"
 	"gpuctl/gpu/devices"
 	"gpuctl/profiler/report"
@@ -30,7 +31,7 @@ func Examine(libraries devices.Options, expectedGPUs int) report.Checks {
 		hostEngine(),
 		outcome("CUDA driver", "CUDA "+machine.CUDAVersion, machine.CUDAError, getDriver, "run-plan and tune-plans on GPUs"),
 		outcome("NVML", "it answers", errors.Join(machine.NVMLError, listErr), "it comes with NVIDIA's driver", "GPUs in get devices and top"),
-		vulkan(), glslCompiler(),
+		mpi(), nccl(), vulkan(), glslCompiler(),
 	}
 	usable := 0
 	for _, d := range list[1:] {
@@ -66,6 +67,16 @@ func hostEngine() report.Check {
 		found, err = fmt.Sprintf("%d threads, %s", on.Workers, on.Kernels), executor.Close()
 	}
 	return outcome("host engine", found, err, "", "run-plan and tune-plans on the CPU")
+}
+
+func mpi() report.Check {
+	version, err := cluster.Version()
+	return outcome("MPI", version, err, "install Open MPI or MPICH, or load its module", "run-plan and tune-plans under mpirun or srun")
+}
+
+func nccl() report.Check {
+	version, err := collective.NCCLVersion()
+	return outcome("NCCL", version, err, "put libnccl.so.2 on the library path, or name it with --nccl-library", "run-plan --against nccl")
 }
 
 func health(d report.DeviceStatus) report.Check {
