@@ -21,8 +21,14 @@ func newVersion(in *invocation) *cobra.Command {
 	}
 }
 
-// version is the tag or commit that Go stamped on the build.
+// release is set by the linker, in packages.
+var release string
+
+// version is the release, or else the tag or commit that Go stamped on the build.
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}
