@@ -48,11 +48,11 @@ func (t *typeFlags) parse() (dtypes []tensor.DType, packet collective.Packet, er
 	if packet = collective.Packet(strings.ToUpper(t.packetName)); packet != collective.LL8 && packet != collective.LL16 {
 		return nil, "", exit.Errorf(exit.Usage, "unknown packet type %q; choose LL8 or LL16", t.packetName)
 	}
-	if t.dtypeNames == "all" {
+	if strings.EqualFold(t.dtypeNames, "all") {
 		return tensor.DTypes(), packet, nil
 	}
 	for name := range strings.SplitSeq(t.dtypeNames, ",") {
-		dtype, err := tensor.ParseDType(strings.TrimSpace(name))
+		dtype, err := tensor.ParseDType(strings.ToLower(strings.TrimSpace(name)))
 		if err != nil {
 			return nil, "", exit.With(exit.Usage, err)
 		}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -62,15 +63,17 @@ func section(command *cobra.Command) string {
 }
 
 func settingText(value any) string {
-	list, isList := value.([]any)
-	if !isList {
-		return fmt.Sprint(value)
+	switch value := value.(type) {
+	case float64:
+		return strconv.FormatFloat(value, 'f', -1, 64)
+	case []any:
+		items := make([]string, len(value))
+		for i, item := range value {
+			items[i] = settingText(item)
+		}
+		return strings.Join(items, ",")
 	}
-	items := make([]string, len(list))
-	for i, item := range list {
-		items[i] = fmt.Sprint(item)
-	}
-	return strings.Join(items, ",")
+	return fmt.Sprint(value)
 }
 
 func readConfig(command *cobra.Command) (*viper.Viper, error) {
@@ -90,7 +93,7 @@ func readConfig(command *cobra.Command) (*viper.Viper, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("config file %s: %w", path, err)
 	}
-	if version := config.GetString(versionKey); version != "" && version != configVersion {
+	if version := config.GetString(versionKey); version != "" && !strings.EqualFold(version, configVersion) {
 		return nil, fmt.Errorf("%s has apiVersion %s, and this gpuctl reads %s", path, version, configVersion)
 	}
 	known := configKeys(command.Root(), []string{versionKey})

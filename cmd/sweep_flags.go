@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
@@ -77,6 +78,7 @@ func parseCatalogFlags(dirs []string, selector string) (labels.Selector, error) 
 }
 
 func (f *sweepFlags) complete(command *cobra.Command) (err error) {
+	f.backend, f.Executor.Against = strings.ToLower(f.backend), collective.Peer(strings.ToLower(string(f.Executor.Against)))
 	f.Executor.Backend, f.Executor.Driver = collective.Backend(f.backend), f.libraries.CUDADriver
 	if f.DTypes, f.Packet, err = f.types.parse(); err != nil {
 		return err

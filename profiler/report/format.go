@@ -23,7 +23,7 @@ const FormatNames = "table, wide, yaml, json, csv, markdown or jsonpath=TEMPLATE
 
 // ParseFormat reads the name of an output format.
 func ParseFormat(name string) (Format, error) {
-	switch name {
+	switch name := strings.ToLower(name); name {
 	case "table", "wide":
 		return func(r *Report, w io.Writer) error { return r.Results.table(name == "wide").writeText(w) }, nil
 	case "yaml":

@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -74,20 +76,23 @@ func Parse(text []byte) (*Report, error) {
 	case version != APIVersion:
 		return nil, fmt.Errorf("the report is %s, from a newer gpuctl; this one reads %s", version, APIVersion)
 	}
-	if err := json.Unmarshal(text, &saved); err != nil {
+	if err := json.Unmarshal(text, &saved, asToolsWrite()); err != nil {
 		return nil, err
 	}
 	// Findings come last, and YAML that is cut short may still parse.
 	if saved.Results == nil || saved.Findings == nil {
 		return nil, errors.New("the report lacks its results or findings; it may be cut short")
 	}
-	saved.Report.Results, err = parseResults(saved.Kind, saved.Results)
-	return &saved.Report, err
+	results, err := parseResults(saved.Kind, saved.Results)
+	if err != nil {
+		return nil, err
+	}
+	return New(saved.Environment, results, saved.Findings), nil
 }
 
 func asJSON(text []byte) ([]byte, error) {
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		return text, nil
+		return text, withLine(text, json.Unmarshal(text, new(jsontext.Value)))
 	}
 	var value, more any
 	documents := yaml.NewDecoder(bytes.NewReader(text))
@@ -100,13 +105,37 @@ func asJSON(text []byte) ([]byte, error) {
 	return json.Marshal(value)
 }
 
+func withLine(text []byte, err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return fmt.Errorf("bad JSON on line %d: %w", 1+bytes.Count(text[:min(int(syntax.ByteOffset), len(text))], []byte("\n")), syntax.Err)
+	}
+	return err
+}
+
+// asToolsWrite takes what a report looks like after a trip through Python or PowerShell: 12.0 for 12, and a space in a time.
+func asToolsWrite() json.Options {
+	return json.WithUnmarshalers(json.JoinUnmarshalers(
+		json.UnmarshalFunc(readWhole[int]), json.UnmarshalFunc(readWhole[int64]), json.UnmarshalFunc(readWhole[uint64]),
+		json.UnmarshalFunc(func(text []byte, t *time.Time) error {
+			return t.UnmarshalJSON(bytes.Replace(text, []byte(" "), []byte("T"), 1))
+		}),
+	))
+}
+
+func readWhole[N int | int64 | uint64](text []byte, n *N) error {
+	if number, err := strconv.ParseFloat(string(text), 64); err == nil && bytes.ContainsAny(text, ".eE") {
+		text = strconv.AppendFloat(nil, number, 'f', -1, 64)
+	}
+	return json.Unmarshal(text, n)
+}
+
 func parseResults(kind string, text jsontext.Value) (Results, error) {
 	for _, empty := range kinds() {
-		if empty.kind() != kind {
+		if !strings.EqualFold(empty.kind(), kind) {
 			continue
 		}
 		results := reflect.New(reflect.TypeOf(empty))
-		if err := json.Unmarshal(text, results.Interface()); err != nil {
+		if err := json.Unmarshal(text, results.Interface(), asToolsWrite()); err != nil {
 			return nil, fmt.Errorf("results: %w", err)
 		}
 		return results.Elem().Interface().(Results), nil

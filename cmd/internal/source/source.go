@@ -45,7 +45,8 @@ func Resolve(args []string, stdin io.Reader) []Source {
 	var sources []Source
 	for i, arg := range args {
 		info, err := os.Stat(arg)
-		_, isBuiltIn := algorithms.Find(arg)
+		name := strings.ToLower(arg)
+		_, isBuiltIn := algorithms.Find(name)
 		switch s := (Source{Name: arg}); {
 		case arg == "-" && slices.Index(args, arg) < i:
 		case arg == "-":
@@ -53,9 +54,9 @@ func Resolve(args []string, stdin io.Reader) []Source {
 		case err == nil && info.IsDir():
 			sources = append(sources, Folder(arg)...)
 		case err != nil && isBuiltIn:
-			sources = append(sources, Source{Kind: BuiltIn, Name: arg})
-		case err != nil && program.Collective(arg).Known():
-			sources = append(sources, Source{Kind: Collective, Name: arg})
+			sources = append(sources, Source{Kind: BuiltIn, Name: name})
+		case err != nil && program.Collective(name).Known():
+			sources = append(sources, Source{Kind: Collective, Name: name})
 		case errors.Is(err, fs.ErrNotExist):
 			s.err = fmt.Errorf("no such file, folder, built-in plan or collective%s", suggest.Among(arg, Names()))
 			fallthrough

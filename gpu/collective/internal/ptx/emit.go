@@ -112,7 +112,7 @@ func (e *emitter) prologue() {
 			ld.global.u64 %%launches, [%%first];
 			barrier.sync 0;`)
 	}
-	labels := make([]string, max(len(e.handlers), 1))
+	labels := make([]string, len(e.handlers))
 	for i := range labels {
 		labels[i] = fmt.Sprint("step", i)
 	}

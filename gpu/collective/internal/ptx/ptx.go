@@ -59,7 +59,10 @@ func Compile(l program.Layout, copies int, target Target) (*Kernel, error) {
 			k.RowBytes = max(k.RowBytes, (len(k.row(c, block, nil).words)+1)/2*16)
 		}
 	}
-	k.RowBytes = max(k.RowBytes, 16)
+	if k.handlers == nil {
+		// A program with no blocks still needs a kernel that assembles.
+		k.RowBytes, k.handlers = 16, []shape{{kind: end}}
+	}
 	if k.RowBytes <= mostSharedBytes {
 		k.SharedBytes = k.RowBytes
 	}
