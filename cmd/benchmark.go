@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gpuctl/cmd/internal/compare"
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/gpu/cluster"
 	"gpuctl/plans"
-	"gpuctl/profiler/compare"
 	"gpuctl/profiler/report"
 )
 

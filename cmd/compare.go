@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gpuctl/cmd/internal/compare"
 	"gpuctl/cmd/internal/exit"
-	"gpuctl/profiler/compare"
 	"gpuctl/profiler/report"
 )
 

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"gpuctl/cmd/internal/compare"
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/gpu/collective"
 	"gpuctl/gpu/devices"
-	"gpuctl/profiler/compare"
 	"gpuctl/profiler/report"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"gpuctl/cmd/internal/compare"
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/gpu/tensor"
-	"gpuctl/profiler/compare"
 	"gpuctl/profiler/report"
 )
 
