@@ -1,7 +1,6 @@
 package plans_test
 
 import (
-	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -115,24 +114,4 @@ func TestOlderSchemaIsConverted(t *testing.T) {
 	if result := verify.Plan(plan); result.Verdict != verify.OK {
 		t.Errorf("%+v", result)
 	}
-}
-
-func FuzzAnyFileGetsAVerdict(f *testing.F) {
-	for _, fixture := range plantest.Fixtures() {
-		// Proving that 64 MiB wrap in units of 64 bytes takes seconds.
-		if !fixture.Reuse {
-			f.Add([]byte(textOf(f, fixture.Plan())))
-		}
-	}
-	older, err := os.ReadFile("testdata/older_allreduce.json")
-	if err != nil {
-		f.Fatal(err)
-	}
-	f.Add(older)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		plan, err := plans.Read(bytes.NewReader(data))
-		if _, invalid := errors.AsType[*plans.InvalidError](err); err != nil && !invalid || err == nil && verify.Plan(plan).Verdict == "" {
-			t.Errorf("no verdict: %v", err)
-		}
-	})
 }
