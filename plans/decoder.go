@@ -18,7 +18,6 @@ import (
 type decoder struct {
 	data   []byte
 	tokens *jsontext.Decoder
-	items  int
 	words  map[string]string
 	err    error
 }
@@ -124,9 +123,6 @@ func (d *decoder) more(end jsontext.Kind) bool {
 func (d *decoder) object(field func(key string), required ...string) {
 	if !d.open('{', "an object") {
 		return
-	}
-	if d.items++; d.items > MaxItems {
-		d.failf("the plan has more than %d ops, operands and other objects, which is the limit", MaxItems)
 	}
 	var seen uint
 	for d.more('}') {

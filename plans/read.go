@@ -30,6 +30,10 @@ func Read(r io.Reader) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Counting first refuses the file before its ops fill the memory.
+	if bytes.Count(data, []byte("{")) > MaxItems {
+		return nil, &InvalidError{Cause: fmt.Sprintf("the plan has more than %d ops, operands and other objects, which is the limit", MaxItems)}
+	}
 	d := newDecoder(data)
 	plan := decodePlan(d, isOlderSchema(data))
 	d.end()
@@ -42,20 +46,15 @@ func Read(r io.Reader) (*Plan, error) {
 // readText returns r's content as UTF-8 with no byte-order mark.
 func readText(r io.Reader) ([]byte, error) {
 	tooLarge := &InvalidError{Cause: fmt.Sprintf("the file is larger than %d MiB, which is the limit", MaxFileBytes>>20)}
-	var text bytes.Buffer
 	if file, ok := r.(fs.File); ok {
-		if info, err := file.Stat(); err == nil {
-			if info.Size() > MaxFileBytes {
-				return nil, tooLarge
-			}
-			text.Grow(int(info.Size()) + bytes.MinRead)
+		if info, err := file.Stat(); err == nil && info.Size() > MaxFileBytes {
+			return nil, tooLarge
 		}
 	}
-	if _, err := text.ReadFrom(io.LimitReader(r, MaxFileBytes+1)); err != nil {
-		return nil, err
-	}
-	data := text.Bytes()
+	data, err := io.ReadAll(io.LimitReader(r, MaxFileBytes+1))
 	switch {
+	case err != nil:
+		return nil, err
 	case len(data) > MaxFileBytes:
 		return nil, tooLarge
 	case len(bytes.TrimSpace(data)) == 0:

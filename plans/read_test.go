@@ -93,6 +93,9 @@ func TestLimitsAreRefused(t *testing.T) {
 	if _, err := plans.Read(strings.NewReader(textOf(t, plan))); err == nil || !strings.Contains(err.Error(), "more than 1024 ranks") {
 		t.Errorf("too many ranks: %v", err)
 	}
+	if _, err := plans.Read(strings.NewReader(strings.Repeat("{", plans.MaxItems+1))); err == nil || !strings.Contains(err.Error(), "other objects") {
+		t.Errorf("too many objects: %v", err)
+	}
 	path := filepath.Join(t.TempDir(), "large.json")
 	if err := errors.Join(os.WriteFile(path, nil, 0o666), os.Truncate(path, plans.MaxFileBytes+1)); err != nil {
 		t.Fatal(err)
