@@ -22,6 +22,10 @@ func seedPlans(f *testing.F) []string {
 	}
 	seeds := []string{string(older)}
 	for _, fixture := range plantest.Fixtures() {
+		// Edits of this one start a search that takes seconds. The verifier's own tests mutate it.
+		if fixture.Name == "shared-channel" {
+			continue
+		}
 		text := textOf(f, fixture.Plan())
 		if fixture.Reuse {
 			text = regexp.MustCompile(`"unit_size": ?\d+`).ReplaceAllString(text, `"unit_size": 16777216`)

@@ -3,7 +3,7 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define VECTOR(type) type __attribute__((vector_size(WIDTH), aligned(1), may_alias))
+#define VECTOR(type) type __attribute__((vector_size(WIDTH)))
 
 typedef VECTOR(uint32_t) u32v;
 typedef VECTOR(int32_t) i32v;
@@ -11,12 +11,14 @@ typedef VECTOR(uint16_t) u16v;
 typedef VECTOR(int16_t) i16v;
 typedef VECTOR(uint64_t) u64v;
 typedef VECTOR(float) f32v;
+// Only memory has this type. GCC 15 for arm64 crashes on an argument that is unaligned.
+typedef u32v unaligned __attribute__((aligned(1), may_alias));
 
 // Adds float16 lanes, rounding to nearest even.
 INLINE u32v add_halves(u32v a, u32v b);
 
-INLINE u32v load(const char *at) { return *(const u32v *)at; }
-INLINE void store(char *at, u32v v) { *(u32v *)at = v; }
+INLINE u32v load(const char *at) { return *(const unaligned *)at; }
+INLINE void store(char *at, u32v v) { *(unaligned *)at = v; }
 INLINE u32v choose(u32v mask, u32v yes, u32v no) { return (yes & mask) | (no & ~mask); }
 
 // An infinity less one is the largest finite value, and a true comparison is -1.
@@ -164,7 +166,7 @@ static bool unpack(char *data, const char *packets, size_t bytes, uint32_t flag)
     size_t at = 0;
     for (; at + WIDTH <= bytes; at += WIDTH) {
         // Volatile, so that the data and its flag come from one load.
-        const volatile u32v *from = (const volatile u32v *)(packets + 2 * at);
+        const volatile unaligned *from = (const volatile unaligned *)(packets + 2 * at);
         u32v low = from[0], high = from[1];
         store(data + at, __builtin_shuffle(low, high, (u32v){EVEN_LANES}));
         stale |= (low ^ flag) | (high ^ flag);
