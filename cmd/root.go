@@ -83,7 +83,8 @@ func newRoot(in *invocation) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "gpuctl",
 		Short: "Run, prove and time GPU programs",
-		Long: `gpuctl runs, proves and times MSCCL++ collective plans, on NVIDIA GPUs or on the CPU.
+		Long: `gpuctl runs, proves and times MSCCL++ collective plans, benchmarks compiled models and
+compute shaders, and traces the memory and the NCCL calls of unchanged programs.
 
 A flag that is not given comes from a variable such as GPUCTL_BACKEND, or else
 from the config file.
