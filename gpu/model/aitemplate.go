@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -69,6 +70,7 @@ func (m *Model) loadAITemplate(f files, noDevice error) error {
 }
 
 func (b *templateBackend) chooseAllocator(kind Allocator) (err error) {
+	kind = Allocator(strings.ToLower(string(kind)))
 	switch kind {
 	case "", TrackingAllocator:
 		b.allocator, err = b.library.NewTrackingAllocator()
@@ -213,13 +215,7 @@ func (b *templateBinding) prepare(inputs []tensor.Tensor, options aitemplate.Run
 	return err
 }
 
-func (b *templateBinding) loop() (native.Loop, error) {
-	step := func(f aitemplate.CFunction) native.Step {
-		return native.Func{Name: f.Name, Address: f.Address}.With(f.Arguments...)
-	}
-	enqueue, wait := b.call.InC()
-	return native.Loop{Call: step(enqueue), Wait: []native.Step{step(wait)}}, nil
-}
+func (b *templateBinding) loop() (native.Loop, error) { return b.call.Loop(), nil }
 
 func (b *templateBinding) outputs() ([]tensor.Tensor, error) { return b.call.Outputs() }
 

@@ -19,6 +19,7 @@ import (
 type torchBackend struct {
 	torch     *aoti.Torch
 	container *aoti.Container
+	checker   *aoti.Checker
 	inputs    []aoti.Input
 	// changes says which inputs the model writes to. It is nil until the first outputs are read.
 	changes  []bool
@@ -55,10 +56,12 @@ func (m *Model) loadAOTInductor(f files) error {
 	if f.object.Slots["aoti_torch_proxy_executor_call_function"] != 0 {
 		m.Obstacle = invalidf("the model calls custom ops, or ops with no C shim, which only PyTorch's C++ proxy executor can run; export it without them")
 	}
+	b.checker = c.Checker(m.folder, kernels, setWeights)
 	if f.Source == "" && m.Obstacle == nil {
 		start := time.Now()
 		m.options.Progress("asking about its inputs")
-		if b.inputs, err = c.ProbeInputs(m.folder, kernels, setWeights); err != nil {
+		m.peak.leaveOut(func() { b.inputs, err = b.checker.Inputs() })
+		if err != nil {
 			return fmt.Errorf("asking the model about its inputs: %w", err)
 		}
 		m.probing = time.Since(start)
@@ -70,19 +73,6 @@ func (m *Model) loadAOTInductor(f files) error {
 		m.Outputs = append(m.Outputs, Output{Name: name})
 	}
 	return nil
-}
-
-func torchInput(name string, checked aoti.Input) Input {
-	in := Input{Name: name, DType: checked.DType}
-	for _, d := range checked.Dims {
-		dim := Dim{Min: d.Min, Max: d.Max}.withSize(d.Size)
-		// PyTorch reasons as if a dynamic size were at least 2, and still runs its code on 1.
-		if dim.dynamic() && dim.Min == 2*max(dim.scale, 1)+dim.offset {
-			dim.Min -= max(dim.scale, 1)
-		}
-		in.Dims = append(in.Dims, dim)
-	}
-	return in
 }
 
 // torchWeights lists the constants, and returns a function that gives a container its weights.
@@ -143,35 +133,6 @@ func (b *torchBackend) explain(err error) error { return b.container.Explain(err
 
 func (b *torchBackend) close() error { return b.container.Close() }
 
-// stridesFor lays a tensor out as the model's code assumes, as for an export with channels last.
-func stridesFor(in aoti.Input, shape tensor.Shape) ([]int64, error) {
-	fit := func(strides []int64) bool {
-		for d, dim := range in.Dims {
-			if dim.Stride >= 0 && shape[d] > 1 && dim.Stride != strides[d] {
-				return false
-			}
-		}
-		return true
-	}
-	strides := shape.Strides()
-	if fit(strides) {
-		return strides, nil
-	}
-	// Dimensions whose strides depend on a dynamic size lie outside those with fixed ones.
-	step := int64(1)
-	for d, dim := range in.Dims {
-		strides[d], step = dim.Stride, max(step, dim.Stride*shape[d])
-	}
-	for d := len(strides) - 1; d >= 0; d-- {
-		if strides[d] == 0 && shape[d] > 1 {
-			return nil, errors.New("it was exported as an expanded view; export the model with contiguous example inputs")
-		} else if strides[d] < 0 {
-			strides[d], step = step, step*shape[d]
-		}
-	}
-	return strides, nil
-}
-
 type torchBinding struct {
 	*torchBackend
 	lane   *lane
@@ -185,7 +146,7 @@ func (b *torchBackend) bind(inputs []tensor.Tensor, on *lane) (_ binding, err er
 	b.changes = nil
 	bound := &torchBinding{torchBackend: b, lane: on, values: inputs, handles: make([]aoti.Tensor, len(inputs)), originals: make([]aoti.Tensor, len(inputs))}
 	for i := 0; err == nil && i < len(inputs); i++ {
-		bound.handles[i], err = bound.upload(i)
+		bound.handles[i], err = b.upload(i, inputs[i])
 	}
 	if err == nil {
 		bound.call, err = b.container.NewCall(bound.handles, on.stream)
@@ -196,18 +157,18 @@ func (b *torchBackend) bind(inputs []tensor.Tensor, on *lane) (_ binding, err er
 	return bound, nil
 }
 
-func (b *torchBinding) upload(i int) (aoti.Tensor, error) {
-	strides, err := stridesFor(b.inputs[i], b.values[i].Shape)
+func (b *torchBackend) upload(i int, value tensor.Tensor) (aoti.Tensor, error) {
+	strides, err := stridesFor(b.inputs[i], value.Shape)
 	if err != nil {
 		return 0, invalidf("the input %s: %w", b.container.Inputs[i], err)
 	}
-	return b.torch.Upload(b.values[i], strides)
+	return b.torch.Upload(value, strides)
 }
 
 func (b *torchBinding) loop() (loop native.Loop, err error) {
 	for i, changed := range b.changes {
 		if changed && b.originals[i] == 0 {
-			if b.originals[i], err = b.upload(i); err != nil {
+			if b.originals[i], err = b.upload(i, b.values[i]); err != nil {
 				return loop, err
 			}
 		}
@@ -276,7 +237,3 @@ func (b *torchBinding) profile(iterations int) (ops []Op, err error) {
 func (b *torchBinding) close() error {
 	return errors.Join(b.call.Close(), b.torch.Release(slices.Concat(b.handles, b.originals)...))
 }
-
-// FindLibTorch returns the folder of libtorch in the active Python or conda environment. If
-// that is empty, Open leaves the search to the loader. It loads nothing.
-func FindLibTorch() string { return aoti.FindTorch() }

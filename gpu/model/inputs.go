@@ -11,8 +11,7 @@ import (
 	"gpuctl/gpu/tensor"
 )
 
-// Unbounded is the Max of a dimension that has none.
-const Unbounded = math.MaxInt64
+const unbounded = math.MaxInt64
 
 // Input is what a model takes.
 type Input struct {
@@ -24,6 +23,7 @@ type Input struct {
 
 // Dim is the sizes that a dimension can have.
 type Dim struct {
+	// Max is math.MaxInt64 if there is no limit.
 	Min, Max int64
 	// Where the model tells, the size is scale*symbol + offset.
 	symbol        string
@@ -32,12 +32,12 @@ type Dim struct {
 
 func (d Dim) dynamic() bool { return d.Min != d.Max }
 
-// String writes the sizes as in 8, 1..32 or 1..
-func (d Dim) String() string {
+// text writes the sizes as in 8, 1..32 or 1..
+func (d Dim) text() string {
 	switch {
 	case !d.dynamic():
 		return fmt.Sprint(d.Min)
-	case d.Max == Unbounded:
+	case d.Max == unbounded:
 		return fmt.Sprint(d.Min, "..")
 	}
 	return fmt.Sprint(d.Min, "..", d.Max)
@@ -47,7 +47,7 @@ func (d Dim) String() string {
 func (in Input) ShapeText() string {
 	parts := make([]string, len(in.Dims))
 	for i, d := range in.Dims {
-		if parts[i] = d.String(); d.dynamic() {
+		if parts[i] = d.text(); d.dynamic() {
 			parts[i] = "[" + parts[i] + "]"
 		}
 	}
@@ -158,7 +158,7 @@ func (m *Model) CompleteShapes(shapes []tensor.Shape) ([]tensor.Shape, error) {
 					size = implied
 				}
 			}
-			if size == Unbounded {
+			if size == unbounded {
 				return nil, invalidf("the input %s has the shape %s, with no largest size; give --shape or --input", in.Name, in.ShapeText())
 			}
 			shapes[i] = append(shapes[i], size)

@@ -139,6 +139,7 @@ type Model struct {
 	ran bool
 	// probing is the part of opening that went to asking the model about its inputs.
 	probing time.Duration
+	peak    hostPeak
 }
 
 // Open loads the model in a file, whose format it finds from the content.
@@ -279,8 +280,15 @@ func (m *Model) Run() (outputs []tensor.Tensor, latency time.Duration, err error
 		}
 		return err
 	})
-	m.ran = m.ran || err == nil
-	return outputs, latency, err
+	if !m.ran {
+		// This runs a copy of the model, which would warm libtorch up if it came first.
+		err = cmp.Or(m.confirmShapes(), err)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	m.ran = true
+	return outputs, latency, nil
 }
 
 // LastOutputs returns those of a thread's last call.

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"gpuctl/gpu/gputest"
 	"gpuctl/gpu/internal/aoti"
 	"gpuctl/gpu/internal/native"
@@ -56,6 +58,34 @@ func TestTimeCountsCallsAndStopsWhenCancelled(t *testing.T) {
 	cancel()
 	if _, err := m.Time(ctx, Schedule{Threads: 2, Duration: time.Hour}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestOverlapCountsThreadsThatCallAtOnce(t *testing.T) {
+	first := []native.Sample{{Start: 0, End: 10}, {Start: 15, End: 40}}
+	for start, want := range map[time.Duration]float64{0: 2, 10: 1.6, 40: 1, 120: 0.5} {
+		if got := overlap([][]native.Sample{first, {{Start: start, End: start + 40}}}); got != want {
+			t.Errorf("a thread that starts at %d gave %v", start, got)
+		}
+	}
+}
+
+func TestThePeakLeavesOutWhatMeasuringTakes(t *testing.T) {
+	const bytes = 256 << 20
+	touch := func() {
+		memory := must(unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE))
+		if err := unix.Munmap(memory); err != nil {
+			t.Error(err)
+		}
+	}
+	peak := hostPeak{inflated: true}
+	before := peak.read()
+	peak.leaveOut(touch)
+	without := peak.read()
+	touch()
+	peak.leaveOut(func() {})
+	if with := peak.read(); without > before+bytes/2 || with < before+bytes/2 {
+		t.Errorf("the peak went from %d to %d and %d", before, without, with)
 	}
 }
 

@@ -101,7 +101,7 @@ func (m *Model) underLoad(ctx context.Context, threads int, change func() error)
 		}
 		return samples, err
 	})
-	return samples, errors.Join(err, <-outcome)
+	return slices.Concat(samples...), errors.Join(err, <-outcome)
 }
 
 func disturbance(samples []native.Sample, from, to time.Duration) (s Swap) {

@@ -3,10 +3,7 @@ package model
 import (
 	"context"
 	"math"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,7 +18,9 @@ const (
 	leastCalls = 10
 	// The loop in C returns this often, to show progress and to see a cancellation.
 	batchTime, batchCalls = 200 * time.Millisecond, 4096
-	never                 = time.Duration(math.MaxInt64)
+	// A sample takes about 150 bytes until it is summarised, and so many would show in the peak.
+	weightySamples = 5000
+	never          = time.Duration(math.MaxInt64)
 )
 
 // Schedule says how to time a model. Each thread makes one call after another, and waits for each to finish.
@@ -41,6 +40,8 @@ type Timing struct {
 	Enqueue, Device []time.Duration
 	// Wall runs from the start of the first call to the end of the last.
 	Warmup, Wall time.Duration
+	// Overlap is the mean number of threads that were between their first call and their last.
+	Overlap float64
 	// RestoredInputs says that the model changes its inputs. They were restored before each call, within Wall alone.
 	RestoredInputs bool
 }
@@ -55,8 +56,8 @@ func (m *Model) sample(l *lane, count int, deadline time.Duration) ([]native.Sam
 	return samples, m.backend.explain(err)
 }
 
-// onLanes runs a job on each of the first lanes at once, and returns all their samples.
-func (m *Model) onLanes(ctx context.Context, threads int, job func(context.Context, *lane) ([]native.Sample, error)) ([]native.Sample, error) {
+// onLanes runs a job on each of the first lanes at once, and returns the samples of each.
+func (m *Model) onLanes(ctx context.Context, threads int, job func(context.Context, *lane) ([]native.Sample, error)) ([][]native.Sample, error) {
 	group, ctx := errgroup.WithContext(ctx)
 	samples := make([][]native.Sample, threads)
 	for i, l := range m.lanes[:threads] {
@@ -67,12 +68,11 @@ func (m *Model) onLanes(ctx context.Context, threads int, job func(context.Conte
 			})
 		})
 	}
-	err := group.Wait()
-	return slices.Concat(samples...), err
+	return samples, group.Wait()
 }
 
 // repeat makes calls on each thread until it has the most, or has the least and is past the deadline.
-func (m *Model) repeat(ctx context.Context, step string, threads, most int, deadline time.Duration) ([]native.Sample, error) {
+func (m *Model) repeat(ctx context.Context, step string, threads, most int, deadline time.Duration) ([][]native.Sample, error) {
 	return m.onLanes(ctx, threads, func(ctx context.Context, l *lane) ([]native.Sample, error) {
 		var batches [][]native.Sample
 		for calls := 0; calls < most && (calls < leastCalls || native.Now() < deadline); {
@@ -99,20 +99,24 @@ func (m *Model) Time(ctx context.Context, s Schedule) (t Timing, err error) {
 	if s.Calls < 0 || s.Calls > most || s.Warmup < 0 || s.Warmup > most {
 		return t, invalidf("the calls of all threads must number 0 to %d", MaxCalls)
 	}
+	m.peak.read()
 	warmup, err := m.repeat(ctx, "warming up", s.Threads, s.Warmup, never)
 	if err != nil {
 		return t, err
 	}
+	m.peak.read()
 	if s.Calls > 0 {
 		most = s.Calls
 	} else {
 		deadline = native.Now() + s.Duration
 	}
-	samples, err := m.repeat(ctx, "timing", s.Threads, most, deadline)
+	byThread, err := m.repeat(ctx, "timing", s.Threads, most, deadline)
 	if err != nil {
 		return t, err
 	}
-	t.Warmup, t.Wall = span(warmup), span(samples)
+	samples := slices.Concat(byThread...)
+	m.peak.inflated = len(samples) > weightySamples
+	t.Warmup, t.Wall, t.Overlap = span(slices.Concat(warmup...)), span(samples), overlap(byThread)
 	for _, sample := range samples {
 		if t.Latency = append(t.Latency, sample.End-sample.Start); m.device != nil {
 			t.Enqueue, t.Device = append(t.Enqueue, sample.Returned-sample.Start), append(t.Device, sample.Device)
@@ -124,38 +128,19 @@ func (m *Model) Time(ctx context.Context, s Schedule) (t Timing, err error) {
 	return t, nil
 }
 
+func overlap(byThread [][]native.Sample) float64 {
+	var busy time.Duration
+	var ends []native.Sample
+	for _, samples := range byThread {
+		busy, ends = busy+span(samples), append(ends, samples[0], samples[len(samples)-1])
+	}
+	return float64(busy) / float64(max(span(ends), 1))
+}
+
 func span(samples []native.Sample) time.Duration {
 	start, end := never, time.Duration(0)
 	for _, s := range samples {
 		start, end = min(start, s.Start), max(end, s.End)
 	}
 	return max(end-start, 0)
-}
-
-// Memory is what a model takes. A figure that is not known is 0.
-type Memory struct {
-	// PeakHostBytes is the most that the process has had resident.
-	PeakHostBytes int64
-	// DeviceBytes is how far the GPU's free memory has fallen since before loading, whoever took it.
-	DeviceBytes int64
-	// ContainerBytes is what an AITemplate container allocated when it was created.
-	ContainerBytes int64
-}
-
-// Memory reads the figures now.
-func (m *Model) Memory() (memory Memory) {
-	status, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	number, _, _ := strings.Cut(rest, "kB")
-	kibibytes, _ := strconv.ParseInt(strings.TrimSpace(number), 10, 64)
-	memory.PeakHostBytes = kibibytes << 10
-	if m.device != nil {
-		if free, err := m.device.context.FreeBytes(); err == nil {
-			memory.DeviceBytes = max(m.device.freeAtStart-free, 0)
-		}
-	}
-	if b, ok := m.backend.(*templateBackend); ok {
-		memory.ContainerBytes = b.bytes
-	}
-	return memory
 }

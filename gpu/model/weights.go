@@ -62,7 +62,7 @@ func (m *Model) matchWeights(weights []tensor.Tensor) (map[string]tensor.Tensor,
 		m.Warnings = append(m.Warnings, "the model has no constant for these weights: "+some(unused))
 	}
 	if unchecked != nil {
-		m.Warnings = append(m.Warnings, "the model tells the size but not the shape of these weights, so a transposed one would go unnoticed: "+some(unchecked))
+		m.Warnings = append(m.Warnings, "the model tells the size but not the shape of these weights, so one that is transposed or was exported with other strides would go unnoticed: "+some(unchecked))
 	}
 	return matched, nil
 }

@@ -2,9 +2,11 @@
 package tensor
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/x448/float16"
 )
@@ -32,17 +34,21 @@ const (
 // DTypes lists the element types of collectives.
 func DTypes() []DType { return []DType{Int32, Uint32, Float16, BFloat16, Float32} }
 
-// ParseDType reads the name of one of DTypes. It also takes half and float, as nccl-tests does.
+// ParseDType is ParseAnyDType for one of DTypes.
 func ParseDType(name string) (DType, error) {
-	switch d := DType(name); {
-	case d == "half":
-		return Float16, nil
-	case d == "float":
-		return Float32, nil
-	case slices.Contains(DTypes(), d):
+	if d, _ := ParseAnyDType(name); slices.Contains(DTypes(), d) {
 		return d, nil
 	}
 	return "", fmt.Errorf("unknown type %q; the types are int32, uint32, float16, bfloat16 and float32", name)
+}
+
+// ParseAnyDType reads a type's name in either case. It also takes half, float, double, int and uint, as GLSL and nccl-tests do.
+func ParseAnyDType(name string) (DType, error) {
+	d := DType(strings.ToLower(name))
+	if d = cmp.Or(map[DType]DType{"half": Float16, "float": Float32, "double": Float64, "int": Int32, "uint": Uint32}[d], d); d.Size() == 0 {
+		return "", fmt.Errorf("unknown type %q; the types are float16, bfloat16, float32, float64, int8 to int64, uint8 to uint64, and bool", name)
+	}
+	return d, nil
 }
 
 // Size returns the bytes in an element, or 0 for an unknown type.

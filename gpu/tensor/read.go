@@ -4,22 +4,43 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"math"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
+
+// mostHeaderBytes holds the names and shapes of about 100,000 tensors.
+const mostHeaderBytes = 16 << 20
 
 // ReadFile reads a .npy or .safetensors file, which it tells apart by content. A .npy file
 // holds one tensor with no name. Those of a .safetensors file come sorted by name.
 func ReadFile(path string) ([]Tensor, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	// A file of another kind may be larger than memory, so its start is judged first.
+	start, err := io.ReadAll(io.LimitReader(file, 64))
+	if err != nil {
+		return nil, err
+	}
+	parse, err := parserFor(start)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -32,19 +53,23 @@ func ReadFile(path string) ([]Tensor, error) {
 	return tensors, nil
 }
 
-func parse(data []byte) ([]Tensor, error) {
+func parserFor(start []byte) (func([]byte) ([]Tensor, error), error) {
 	switch {
-	case bytes.HasPrefix(data, []byte(npyMagic)):
-		t, err := parseNPY(data[len(npyMagic):])
-		return []Tensor{t}, err
-	case len(data) > 8 && data[8] == '{':
-		return parseSafetensors(data)
-	case bytes.HasPrefix(data, []byte("PK")):
+	case bytes.HasPrefix(start, []byte(npyMagic)):
+		return func(data []byte) ([]Tensor, error) {
+			t, err := parseNPY(bytes.TrimPrefix(data, []byte(npyMagic)))
+			return []Tensor{t}, err
+		}, nil
+	case len(start) > 8 && start[8] == '{' && binary.LittleEndian.Uint64(start) <= math.MaxUint32:
+		return parseSafetensors, nil
+	case bytes.HasPrefix(start, []byte("PK")):
 		return nil, errors.New("this is a zip file, such as .npz or .pt; save the tensors with numpy.save or safetensors")
-	case bytes.HasPrefix(data, []byte("version https://git-lfs")):
+	case bytes.HasPrefix(start, []byte("version https://git-lfs")):
 		return nil, errors.New("this is a Git LFS pointer; run git lfs pull")
-	case len(data) <= 8:
-		return nil, fmt.Errorf("the file is truncated: it has %d bytes", len(data))
+	case bytes.Contains(bytes.ReplaceAll(start, []byte{0}, nil), []byte("NUMPY")):
+		return nil, errors.New("this .npy file was saved or redirected as text, which destroys it; copy it as a binary file")
+	case len(start) <= 8:
+		return nil, fmt.Errorf("the file is truncated: it has %d bytes", len(start))
 	}
 	return nil, errors.New("this is neither a .npy nor a .safetensors file")
 }
@@ -54,6 +79,9 @@ func cutHeader(data []byte, width int) (header, rest []byte, err error) {
 	var word [8]byte
 	rest = data[copy(word[:width], data):]
 	length := binary.LittleEndian.Uint64(word[:])
+	if length > mostHeaderBytes {
+		return nil, nil, fmt.Errorf("the header claims %d bytes, and the limit is %d MiB", length, mostHeaderBytes>>20)
+	}
 	if len(data) < width || length > uint64(len(rest)) {
 		return nil, nil, errors.New("the file is truncated within its header")
 	}
@@ -125,7 +153,8 @@ func parseSafetensors(data []byte) ([]Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	var entries map[string]json.RawMessage
+	var entries map[string]jsontext.Value
+	// This decoder refuses a name that is used twice.
 	if err := json.Unmarshal(header, &entries); err != nil {
 		return nil, fmt.Errorf("the safetensors header: %w", err)
 	}
@@ -143,7 +172,7 @@ func parseSafetensors(data []byte) ([]Tensor, error) {
 		}
 		tensors, spans = append(tensors, t), append(spans, entry.Offsets)
 	}
-	// The format leaves no gaps, so this also finds a name that is used twice.
+	// The format leaves no gaps.
 	slices.SortFunc(spans, func(a, b []int64) int { return cmp.Or(cmp.Compare(a[0], b[0]), cmp.Compare(a[1], b[1])) })
 	var end int64
 	for _, span := range append(spans, []int64{int64(len(data)), 0}) {

@@ -3,6 +3,7 @@ package tensor_test
 import (
 	"bytes"
 	"encoding/binary"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -52,18 +53,22 @@ var badFiles = map[string]string{
 	"1.0, 2.0, 3.0\n":    "neither",
 	"PK\x03\x04 and on":  ".npz",
 	"\x93NUMPY\x09\x00a": "version is 9.0",
-	npy("{'descr': '<c8', 'fortran_order': False, 'shape': (1,)}", "12345678"):               `type "<c8"`,
-	npy("{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (1,)}", "1234"):          "plain array",
-	npy("{'descr': '<f4', 'fortran_order': False, 'shape': (2,)}", "1234"):                   "needs 8 bytes, and there are 4",
-	npy("{'descr': '<f4', 'fortran_order': False, 'shape': ()}", "12345"):                    "too long",
-	npy("{'descr': '<f4', 'fortran_order': False, 'shape': (-1, -1)}", "1234"):               "negative",
-	npy("{'descr': '<f4', 'fortran_order': True, 'shape': (4294967296, 4294967296)}", ""):    "more than 2^44",
-	safetensors(`{"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}`, "1234"):            "truncated",
-	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,8]}}`, "12345678"):        "too long",
-	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}`, "12345678"):        "gap at byte 0",
-	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[-4,0]}}`, "1234"):           "malformed",
-	safetensors(`{"a":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}}`, "1"):           "F8_E4M3",
-	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}`, "1234")[:20] + "x": "within its header",
+	"\xff\xfe\x1c\x20N\x00U\x00M\x00P\x00Y\x00": "redirected as text",
+	"\x93NUMPY\x02\x00\xff\xff\xff\x7f{":        "the limit is 16 MiB",
+	`{"data":{"a": [1, 2]}}`:                    "neither",
+	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]},"a":{"dtype":"I32","shape":[1],"data_offsets":[0,4]}}`, "1234"): "duplicate",
+	npy("{'descr': '<c8', 'fortran_order': False, 'shape': (1,)}", "12345678"):                                                         `type "<c8"`,
+	npy("{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (1,)}", "1234"):                                                    "plain array",
+	npy("{'descr': '<f4', 'fortran_order': False, 'shape': (2,)}", "1234"):                                                             "needs 8 bytes, and there are 4",
+	npy("{'descr': '<f4', 'fortran_order': False, 'shape': ()}", "12345"):                                                              "too long",
+	npy("{'descr': '<f4', 'fortran_order': False, 'shape': (-1, -1)}", "1234"):                                                         "negative",
+	npy("{'descr': '<f4', 'fortran_order': True, 'shape': (4294967296, 4294967296)}", ""):                                              "more than 2^44",
+	safetensors(`{"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}`, "1234"):                                                      "truncated",
+	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,8]}}`, "12345678"):                                                  "too long",
+	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}`, "12345678"):                                                  "gap at byte 0",
+	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[-4,0]}}`, "1234"):                                                     "malformed",
+	safetensors(`{"a":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}}`, "1"):                                                     "F8_E4M3",
+	safetensors(`{"a":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}`, "1234")[:20] + "x":                                           "within its header",
 }
 
 func TestBadFilesNameTheirFault(t *testing.T) {
@@ -74,18 +79,35 @@ func TestBadFilesNameTheirFault(t *testing.T) {
 	}
 }
 
-func FuzzReadFile(f *testing.F) {
-	for data := range badFiles {
+// fuzzReading checks that whatever is read is whole, and is written and read again without change.
+func fuzzReading(f *testing.F, seeds ...string) {
+	for _, data := range slices.AppendSeq(seeds, maps.Keys(badFiles)) {
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data string) {
 		tensors, _ := read(t, data)
-		for _, got := range tensors {
-			if err := got.Validate(); err != nil {
-				t.Error(err)
+		for _, want := range tensors {
+			var file strings.Builder
+			if err := want.WriteNPY(&file); err != nil {
+				t.Fatal(err)
+			}
+			back, err := read(t, file.String())
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got, err := back[0].As(want.DType); err != nil || !slices.Equal(got.Shape, want.Shape) || !bytes.Equal(got.Data, want.Data) {
+				t.Errorf("wrote %v, and read %v, %v", want, got, err)
 			}
 		}
 	})
+}
+
+func FuzzNPY(f *testing.F) {
+	fuzzReading(f, npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 1, 3), }", "123456789012"), npy("{'descr': '|b1', 'fortran_order': False, 'shape': (0, 9), }", ""))
+}
+
+func FuzzSafetensors(f *testing.F) {
+	fuzzReading(f, safetensors(`{"__metadata__":{"k":"v"},"a":{"dtype":"BF16","shape":[1,2],"data_offsets":[1,5]},"b":{"dtype":"U8","shape":[],"data_offsets":[0,1]}} `, "12345"))
 }
 
 func TestWhatIsWrittenReadsBackAndNoPartOfItDoes(t *testing.T) {

@@ -21,11 +21,11 @@ type Shape []int64
 // ParseShape reads a shape as String writes it.
 func ParseShape(text string) (Shape, error) {
 	shape := Shape{}
-	if text == "scalar" {
+	if strings.EqualFold(text, "scalar") {
 		return shape, nil
 	}
 	for part := range strings.SplitSeq(strings.ToLower(text), "x") {
-		size, err := strconv.ParseInt(strings.TrimSpace(part), 10, 64)
+		size, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(part), ".0"), 10, 64)
 		if err != nil {
 			return nil, fmt.Errorf("%q is not a shape; write it like 8x3x224x224, or scalar", text)
 		}

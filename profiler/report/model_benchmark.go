@@ -17,10 +17,12 @@ type ModelBenchmark struct {
 	Format string `json:"format"`
 	Device string `json:"device"`
 	// Shapes are those of the inputs, in order.
-	Shapes        []string `json:"shapes"`
-	Threads       int      `json:"threads"`
-	Graph         bool     `json:"graph,omitzero"`
-	OutputsOnHost bool     `json:"outputsOnHost,omitzero"`
+	Shapes  []string `json:"shapes"`
+	Threads int      `json:"threads"`
+	// Runtimes is the number of threads that the model was loaded for, which the load time and the memory depend on.
+	Runtimes      int  `json:"runtimes"`
+	Graph         bool `json:"graph,omitzero"`
+	OutputsOnHost bool `json:"outputsOnHost,omitzero"`
 	// KernelMarks says that the export marks its kernels for a profile, which slows every call a little.
 	KernelMarks bool `json:"kernelMarks,omitzero"`
 	// RestoredInputs says that the model changes its inputs, and that RunsPerSec includes restoring them.
@@ -131,6 +133,10 @@ func (r ModelBenchmark) mode() string {
 	return joinParts(when(r.Graph, "graph"), when(r.OutputsOnHost, "outputs on the host"), when(r.KernelMarks, "kernels marked"))
 }
 
+func (r ModelBenchmark) notes() string {
+	return joinParts(r.mode(), when(r.RestoredInputs, "inputs restored"), when(r.Runtimes > r.Threads, fmt.Sprintf("loaded for %d threads", r.Runtimes)))
+}
+
 func (rows ModelBenchmarks) measurements() (all []Measurement) {
 	for _, r := range rows {
 		m := Measurement{
@@ -191,7 +197,7 @@ func (rows ModelBenchmarks) table(wide bool) table {
 		{"GPU(MiB)", numeric | optional, func(r row) string { return inMiB(r.DeviceBytes) }},
 		{"CONTAINER(B)", numeric | wideOnly | optional, func(r row) string { return count(r.ContainerBytes) }},
 		{"WRONG", numeric, func(r row) string { return maybe(r.Wrong, func(n int64) string { return fmt.Sprint(n) }) }},
-		{"NOTES", optional, func(r row) string { return joinParts(r.mode(), when(r.RestoredInputs, "inputs restored")) }},
+		{"NOTES", optional, row.notes},
 	})
 	for i, r := range rows {
 		if i == 0 || !slices.Equal(r.Checks, rows[i-1].Checks) {

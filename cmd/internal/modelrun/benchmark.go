@@ -112,7 +112,7 @@ func (b *bench) firstRun(inputs []tensor.Tensor) (row report.ModelBenchmark, err
 		return row, err
 	}
 	row = report.ModelBenchmark{
-		Model: b.Path, Format: string(m.Format), Device: m.Device, Shapes: shapesOf(inputs), Threads: b.Threads[0],
+		Model: b.Path, Format: string(m.Format), Device: m.Device, Shapes: shapesOf(inputs), Threads: b.Threads[0], Runtimes: slices.Max(b.Threads),
 		Graph: b.Graph, OutputsOnHost: b.OutputsOnHost, KernelMarks: m.KernelMarks, LoadMs: report.Millis(m.LoadTime), FirstRunMs: report.Millis(latency),
 	}
 	if b.SaveDir != "" {
@@ -124,6 +124,7 @@ func (b *bench) firstRun(inputs []tensor.Tensor) (row report.ModelBenchmark, err
 		b.warnOfNaN(outputs)
 		return row, nil
 	}
+	b.warnOfLooseChecks(outputs, b.expected)
 	checks, wrong := b.check(outputs, b.expected, "in the first run")
 	if row.Checks, row.Wrong = checks, &wrong; wrong > 0 {
 		row.FirstRunMs = 0
@@ -141,21 +142,26 @@ func (b *bench) time(first report.ModelBenchmark, threads int) error {
 		return err
 	}
 	b.start(first)
-	row, memory := &b.row, b.model.Memory()
-	row.Threads = threads
+	row, timed := &b.row, first
+	row.Threads, timed.Threads = threads, threads
+	timed.SetTimes(timing.Latency, timing.Enqueue, timing.Device, timing.Wall)
+	timed.WarmupCalls, timed.WarmupMs, timed.RestoredInputs = b.Warmup, report.Millis(timing.Warmup), timing.RestoredInputs
+	b.doubt(timing, threads)
+	// The samples are garbage by now, and the outputs have not been copied for checking.
+	memory := b.model.Memory()
+	timed.PeakHostBytes, timed.DeviceBytes, timed.ContainerBytes = memory.PeakHostBytes, memory.DeviceBytes, memory.ContainerBytes
 	if b.expected != nil {
 		all, err := b.lastOutputs(threads)
 		if err != nil {
 			return err
 		}
 		if !b.checkThreads(row, all, b.expected, "after timing") {
+			row.FirstRunMs = 0
 			b.sendRow()
 			return errWrong
 		}
 	}
-	row.SetTimes(timing.Latency, timing.Enqueue, timing.Device, timing.Wall)
-	row.WarmupCalls, row.WarmupMs, row.RestoredInputs = b.Warmup, report.Millis(timing.Warmup), timing.RestoredInputs
-	row.PeakHostBytes, row.DeviceBytes, row.ContainerBytes = memory.PeakHostBytes, memory.DeviceBytes, memory.ContainerBytes
+	*row = timed
 	if b.sendRow(); !b.OwnBenchmark {
 		return nil
 	}
@@ -168,6 +174,17 @@ func (b *bench) time(first report.ModelBenchmark, threads int) error {
 		b.sendRow()
 	}
 	return err
+}
+
+// doubt warns of a timing that did not go as it was asked to.
+func (b *bench) doubt(timing model.Timing, threads int) {
+	const leastOverlap = 0.75
+	if threads > 1 && timing.Overlap < leastOverlap*float64(threads) {
+		b.warn("overlap", "on average only %.1f of %d threads were calling at once, so the latency is that of a lighter load; time more calls, or use --duration", timing.Overlap, threads)
+	}
+	if b.Calls == 0 && timing.Wall < b.Duration && len(timing.Latency) > model.MaxCalls-threads {
+		b.warn("cut-short", "a row ended before --duration %v, at the limit of %d calls", b.Duration, model.MaxCalls)
+	}
 }
 
 func (b *bench) profile() error {

@@ -91,6 +91,22 @@ func (w *worker) checkThreads(row *report.ModelBenchmark, all [][]tensor.Tensor,
 	return true
 }
 
+// warnOfLooseChecks finds expected values that all lie within the tolerance of 0, as a softmax over many classes does.
+func (w *worker) warnOfLooseChecks(outputs, expected []tensor.Tensor) {
+	for i, want := range expected {
+		if !want.DType.IsFloat() || !outputs[i].DType.IsFloat() {
+			continue
+		}
+		largest := 0.0
+		for j := range want.Len() {
+			largest = max(largest, math.Abs(want.At(j)))
+		}
+		if t := w.tolerance(outputs[i].DType); largest > 0 && largest <= t.Absolute+t.Relative*largest {
+			w.warn("loose-check", "zeros would pass for the output %s, whose largest expected value is %.3g; lower --atol %g and --rtol %g", outputs[i].Name, largest, t.Absolute, t.Relative)
+		}
+	}
+}
+
 // warnOfNaN matters even with nothing expected, since a model can take another path on NaN.
 func (w *worker) warnOfNaN(outputs []tensor.Tensor) {
 	if i := slices.IndexFunc(outputs, hasNaN); i >= 0 {

@@ -2,19 +2,19 @@ package modelrun
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/pending"
 	"gpuctl/cmd/internal/suggest"
 	"gpuctl/gpu/tensor"
 )
@@ -46,7 +46,7 @@ func readNamed(argument string) (tensors []tensor.Tensor, named bool, err error)
 func readWeights(arguments []string) (weights []tensor.Tensor, blob string, err error) {
 	seen := map[string]bool{}
 	for _, argument := range arguments {
-		if filepath.Ext(argument) == ".blob" && blob == "" {
+		if strings.EqualFold(filepath.Ext(argument), ".blob") && blob == "" {
 			blob = argument
 			continue
 		}
@@ -55,7 +55,7 @@ func readWeights(arguments []string) (weights []tensor.Tensor, blob string, err 
 			return nil, "", err
 		}
 		for _, t := range tensors {
-			if t.Name = cmp.Or(t.Name, strings.TrimSuffix(filepath.Base(argument), ".npy")); seen[t.Name] {
+			if t.Name = cmp.Or(t.Name, regexp.MustCompile(`(?i)\.npy$`).ReplaceAllString(filepath.Base(argument), "")); seen[t.Name] {
 				return nil, "", fmt.Errorf("the weight %s is given twice", t.Name)
 			}
 			weights, seen[t.Name] = append(weights, t), true
@@ -139,15 +139,16 @@ func parseShapes(argument string) (it item, err error) {
 	}
 	it = item{name: name, origin: "--shape " + argument}
 	list, typeName, typed := strings.Cut(text, ":")
-	if typed && tensor.DType(typeName).Size() == 0 {
-		return it, fmt.Errorf("%s: unknown type %q; write it like float32, bfloat16 or int64", it.origin, typeName)
+	dtype, err := tensor.ParseAnyDType(typeName)
+	if typed && err != nil {
+		return it, fmt.Errorf("%s: %w", it.origin, err)
 	}
 	for text := range strings.SplitSeq(list, ",") {
 		shape, err := tensor.ParseShape(strings.TrimSpace(text))
 		if err != nil {
 			return it, fmt.Errorf("%s: %w", it.origin, err)
 		}
-		it.values = append(it.values, tensor.Tensor{DType: tensor.DType(typeName), Shape: shape})
+		it.values = append(it.values, tensor.Tensor{DType: dtype, Shape: shape})
 	}
 	return it, nil
 }
@@ -238,18 +239,16 @@ func (w *worker) complete(given []tensor.Tensor) ([]tensor.Tensor, error) {
 }
 
 func saveOutputs(folder string, outputs []tensor.Tensor) error {
+	var files pending.Files
+	defer files.Discard()
 	for i, t := range outputs {
-		// The temporary file lies beside its target, so that a crash leaves older files whole.
-		file, err := renameio.NewPendingFile(filepath.Join(folder, fmt.Sprintf("out%d.npy", i)), renameio.WithTempDir(folder), renameio.WithPermissions(0o666))
-		if err != nil {
-			return err
+		file := files.Create(filepath.Join(folder, fmt.Sprintf("out%d.npy", i)))
+		if file == nil {
+			return files.Err()
 		}
-		if err = t.WriteNPY(file); err == nil {
-			err = file.CloseAtomicallyReplace()
-		}
-		if err = errors.Join(err, file.Cleanup()); err != nil {
+		if err := t.WriteNPY(file); err != nil {
 			return err
 		}
 	}
-	return nil
+	return files.Commit()
 }

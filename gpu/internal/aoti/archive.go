@@ -26,6 +26,9 @@ const (
 	spareBytes    = 64 << 20
 )
 
+// mostTextBytes bounds the source and the metadata, which are read into memory.
+const mostTextBytes = 128 << 20
+
 // Archive is one model of an open .pt2 file.
 type Archive struct {
 	reader *zip.ReadCloser
@@ -109,6 +112,22 @@ func read(f *zip.File) ([]byte, error) {
 	return data, errors.Join(err, r.Close())
 }
 
+// text returns nil if the model has no such file.
+func (a *Archive) text(name string) ([]byte, error) {
+	f := a.files[name]
+	if f == nil {
+		return nil, nil
+	}
+	if f.UncompressedSize64 > mostTextBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB, which is the limit", name, mostTextBytes>>20)
+	}
+	text, err := read(f)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return text, nil
+}
+
 // Unpacked is what a model needs from its archive. Paths are empty for what it lacks.
 type Unpacked struct {
 	Library, Blob string
@@ -132,11 +151,9 @@ func (a *Archive) Unpack(folder string) (u Unpacked, err error) {
 		return u, err
 	}
 	stem := strings.TrimSuffix(libraries[0], ".so")
-	if f := a.files[stem+".cpp"]; f != nil {
-		text, err := read(f)
-		if u.Source = string(text); err != nil {
-			return u, fmt.Errorf("%s: %w", f.Name, err)
-		}
+	source, err := a.text(stem + ".cpp")
+	if u.Source = string(source); err != nil {
+		return u, err
 	}
 	var metadata struct {
 		Device string `json:"AOTI_DEVICE_KEY"`
@@ -148,11 +165,11 @@ func (a *Archive) Unpack(folder string) (u Unpacked, err error) {
 
 // readJSON leaves the value alone if the model has no such file.
 func (a *Archive) readJSON(name string, value any) error {
-	if a.files[name] == nil {
-		return nil
+	text, err := a.text(name)
+	if text == nil {
+		return err
 	}
-	text, err := read(a.files[name])
-	if err = cmp.Or(err, json.Unmarshal(text, value)); err != nil {
+	if err := json.Unmarshal(text, value); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

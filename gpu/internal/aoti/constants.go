@@ -97,10 +97,15 @@ func (c *Container) liveConstants() map[string]Tensor {
 	return live
 }
 
+// weightsInFile returns addresses in the shared object, or zeros.
+func (c *Container) weightsInFile() (start, end uint64) {
+	return c.file.Defines["_binary_constants_bin_start"], c.file.Defines["_binary_constants_bin_end"]
+}
+
 // HasWeights reports whether the shared object holds its constants. If not, the container
 // is created all the same, and its first run crashes.
 func (c *Container) HasWeights(constants []Constant) bool {
-	start, end := c.file.Defines["_binary_constants_bin_start"], c.file.Defines["_binary_constants_bin_end"]
+	start, end := c.weightsInFile()
 	var bytes int64
 	for _, k := range constants {
 		bytes += max(k.Bytes, 1)

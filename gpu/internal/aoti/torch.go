@@ -61,8 +61,8 @@ func dtypeOf(code int32) tensor.DType {
 	return cmp.Or(t.dtype, tensor.DType(fmt.Sprint("ScalarType ", code)))
 }
 
-// FindTorch returns the folder of libtorch in the active Python or conda environment, or "". It runs no Python.
-func FindTorch() string {
+// findTorch returns the folder of libtorch in the active Python or conda environment, or "". It runs no Python.
+func findTorch() string {
 	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
 	for _, name := range []string{"python", "python3"} {
 		if python, err := exec.LookPath(name); err == nil {
@@ -90,10 +90,10 @@ type Torch struct {
 	Path string
 }
 
-// OpenTorch loads libtorch from a folder, or else from FindTorch's, or else from the loader's path.
+// OpenTorch loads libtorch from a folder, or else from findTorch's, or else from the loader's path.
 func OpenTorch(folder string, device Device) (*Torch, error) {
 	if folder == "" {
-		folder = FindTorch()
+		folder = findTorch()
 	}
 	t := &Torch{Device: device, Path: cpuLibrary}
 	if folder != "" {

@@ -114,23 +114,15 @@ func (call *Call) Run(sync bool) error {
 	return err
 }
 
-// CFunction is a C function that returns 0 for success, and its arguments.
-type CFunction struct {
-	Name      string
-	Address   uintptr
-	Arguments []uintptr
-}
-
-// InC returns the functions that enqueue the run and that wait for it, for a loop that must not cross into Go.
-func (call *Call) InC() (enqueue, wait CFunction) {
+// Loop returns the run and its wait as C calls, which package model times. Other packages have no use for it.
+func (call *Call) Loop() native.Loop {
 	graph, l := native.Word(call.options.Graph), call.container.library
 	run, trailing := l.function("ModelContainerRun"), []uintptr{0, graph, call.shapes}
 	if call.onHost {
 		run, trailing = l.function("ModelContainerRunWithOutputsOnHost"), trailing[1:]
 	}
-	memcpy := l.function("Memcpy")
-	return CFunction{run.Name, run.Address, slices.Concat(call.words, trailing)},
-		CFunction{memcpy.Name, memcpy.Address, []uintptr{0, 0, 0, onDevice, uintptr(call.options.Stream), 1}}
+	wait := l.function("Memcpy").With(0, 0, 0, onDevice, uintptr(call.options.Stream), 1)
+	return native.Loop{Call: run.With(slices.Concat(call.words, trailing)...), Wait: []native.Step{wait}}
 }
 
 // Outputs waits for the last run, and returns its outputs at the shapes that it gave them.

@@ -1,0 +1,100 @@
+package model
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+
+	"gpuctl/gpu/internal/aoti"
+	"gpuctl/gpu/tensor"
+)
+
+func torchInput(name string, checked aoti.Input) Input {
+	in := Input{Name: name, DType: checked.DType}
+	for _, d := range checked.Dims {
+		dim := Dim{Min: d.Min, Max: d.Max}.withSize(d.Size)
+		// PyTorch reasons as if a dynamic size were at least 2, and still runs its code on 1.
+		if dim.dynamic() && dim.Min == 2*max(dim.scale, 1)+dim.offset {
+			dim.Min -= max(dim.scale, 1)
+		}
+		in.Dims = append(in.Dims, dim)
+	}
+	return in
+}
+
+// stridesFor lays a tensor out as the model's code assumes, as for an export with channels last.
+func stridesFor(in aoti.Input, shape tensor.Shape) ([]int64, error) {
+	fit := func(strides []int64) bool {
+		for d, dim := range in.Dims {
+			if dim.Stride >= 0 && shape[d] > 1 && dim.Stride != strides[d] {
+				return false
+			}
+		}
+		return true
+	}
+	strides := shape.Strides()
+	if fit(strides) {
+		return strides, nil
+	}
+	// Dimensions whose strides depend on a dynamic size lie outside those with fixed ones.
+	step := int64(1)
+	for d, dim := range in.Dims {
+		strides[d], step = dim.Stride, max(step, dim.Stride*shape[d])
+	}
+	for d := len(strides) - 1; d >= 0; d-- {
+		if strides[d] == 0 && shape[d] > 1 {
+			return nil, errors.New("it was exported as an expanded view; export the model with contiguous example inputs")
+		} else if strides[d] < 0 {
+			strides[d], step = step, step*shape[d]
+		}
+	}
+	return strides, nil
+}
+
+// confirmShapes has the model check shapes and layouts of which its description leaves a doubt.
+func (m *Model) confirmShapes() (err error) {
+	b, ok := m.lanes[0].bound.(*torchBinding)
+	if !ok || !m.inDoubt(b) {
+		return nil
+	}
+	m.options.Progress("checking the shapes")
+	m.peak.leaveOut(func() { err = b.lane.do(b.confirm) })
+	return err
+}
+
+func (m *Model) inDoubt(b *torchBinding) bool {
+	for i, in := range m.Inputs {
+		strides, _ := stridesFor(b.inputs[i], b.values[i].Shape)
+		dense := slices.Equal(strides, b.values[i].Shape.Strides())
+		// A dynamic stride is a guess, except for the first of a dense input.
+		for d, dim := range in.Dims {
+			if dim.dynamic() && dim.symbol == "" || b.inputs[i].Dims[d].Stride < 0 && (!dense || d > 0) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (b *torchBinding) confirm() (err error) {
+	handles := make([]aoti.Tensor, len(b.values))
+	defer func() { err = errors.Join(err, b.torch.Release(handles...)) }()
+	for i, t := range b.values {
+		// The checks refuse a dynamic size of 1, which the code runs.
+		shape := slices.Clone(t.Shape)
+		for d, dim := range b.inputs[i].Dims {
+			shape[d] = max(shape[d], dim.Min)
+		}
+		if !slices.Equal(shape, t.Shape) {
+			t = tensor.Random(t.DType, shape, rand.New(rand.NewPCG(0, 0)))
+		}
+		if handles[i], err = b.upload(i, t); err != nil {
+			return err
+		}
+	}
+	complaint, err := b.checker.Complaint(handles, b.lane.stream, b.lane.wait())
+	if err == nil && complaint != "" {
+		return invalidf("the model's own check refuses the shapes: %s", complaint)
+	}
+	return err
+}
