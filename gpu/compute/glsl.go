@@ -112,9 +112,9 @@ func findCompiler(wish string) (string, error) {
 
 func (g GLSL) hasOwnEntry() bool { return g.EntryPoint != "" && g.EntryPoint != "main" }
 
-// normal returns the text without the marks of other systems' editors, and with a final line end.
+// normal returns the text without the marks of other systems' editors and of pasting, and with a final line end.
 func (s Source) normal() string {
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(s.Text, "\ufeff"))
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(strings.TrimPrefix(s.Text, "\ufeff"))
 	return strings.TrimSuffix(text, "\n") + "\n"
 }
 

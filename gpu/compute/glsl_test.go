@@ -1,6 +1,7 @@
 package compute
 
 import (
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -21,7 +22,7 @@ func TestBothCompilers(t *testing.T) {
 				Compiler: gputest.Tool(t, name), EntryPoint: "other", Defines: map[string]string{"VALUE": "(2 + 3)"},
 				Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 				Sources: []Source{
-					{"head.glsl", "\ufeff#version 450\r\n" + buffers("int a")},
+					{"head.glsl", "\ufeff#version\u00a0450\r\n" + buffers("int a")},
 					{filepath.Join(dir, "body.comp"), "void main() { a[0] = 1; }\nvoid other() { a[0] = VALUE; }"},
 				},
 			}
@@ -54,6 +55,24 @@ func TestBothCompilers(t *testing.T) {
 			}
 		})
 	}
+}
+
+// FuzzGLSL covers what comes before and after the compiler.
+func FuzzGLSL(f *testing.F) {
+	f.Add("\ufeff#version 450\r\n\r", "#include \"a\"\nvoid f() {}", "f", "<stdin>:3: error: x\nERROR: 0:99999999999999999999: y\n1 error generated.")
+	f.Fuzz(func(t *testing.T, head, body, entry, output string) {
+		shader := GLSL{Sources: []Source{{"head", head}, {"body", body}, {"tail", "@"}}, EntryPoint: entry}
+		if shader.validate() != nil {
+			return
+		}
+		shader.arguments("glslc")
+		shader.locate(output)
+		text := shader.text()
+		line := 1 + strings.Count(text[:strings.LastIndex(text, "@")], "\n")
+		if got := shader.locate(fmt.Sprintf("<stdin>:%d: error: x", line)); got != "tail:1: error: x" {
+			t.Errorf("line %d of %q is %s", line, text, got)
+		}
+	})
 }
 
 func TestNoCompiler(t *testing.T) {

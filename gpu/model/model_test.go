@@ -129,6 +129,21 @@ func TestStridesFollowTheExport(t *testing.T) {
 	}
 }
 
+func TestOnlyGuessesNeedTheModelsOwnCheck(t *testing.T) {
+	fixed, tied, untold := aoti.Dim{Min: 4, Max: 4, Stride: 1}, aoti.Dim{Max: 9, Size: "s0", Stride: -1}, aoti.Dim{Max: 9, Stride: 4}
+	for _, c := range []struct {
+		dims []aoti.Dim
+		want bool
+	}{{[]aoti.Dim{fixed}, false}, {[]aoti.Dim{tied, fixed}, false}, {[]aoti.Dim{untold, fixed}, true}, {[]aoti.Dim{tied, tied, fixed}, true}, {[]aoti.Dim{fixed, tied}, true}} {
+		in := aoti.Input{DType: tensor.Float32, Dims: c.dims}
+		m := &Model{Description: Description{Inputs: []Input{torchInput("x", in)}}}
+		b := &torchBinding{torchBackend: &torchBackend{inputs: []aoti.Input{in}}, values: []tensor.Tensor{{Shape: slices.Repeat(tensor.Shape{4}, len(c.dims))}}}
+		if m.inDoubt(b) != c.want {
+			t.Errorf("%v gave %v", c.dims, !c.want)
+		}
+	}
+}
+
 func TestAOTInductorOnHardware(t *testing.T) {
 	gputest.NeedGPU(t)
 	if !gputest.PythonHasCUDA(t) {

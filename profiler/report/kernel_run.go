@@ -52,6 +52,8 @@ type KernelRun struct {
 // SetTimes fills in the time from samples in microseconds.
 func (r *KernelRun) SetTimes(micros []float64) { r.Samples, r.TimeUs = len(micros), Summarize(micros) }
 
+func (r KernelRun) mode() string { return when(r.NoBoundsChecks, "no bounds checks") }
+
 func (r KernelRun) isTransfer() bool { return r.Op == KernelUpload || r.Op == KernelDownload }
 
 // KernelRuns are the results of kind KernelRun.
@@ -67,7 +69,8 @@ func (runs KernelRuns) steps() KernelRuns {
 func (runs KernelRuns) measurements() (all []Measurement) {
 	for _, r := range runs.steps() {
 		all = append(all, Measurement{
-			Work: joinParts(r.Job, r.Step), Variant: r.Variant, Backend: r.Backend, Run: r.Run, TimeUs: r.TimeUs, Wrong: r.Wrong != nil && *r.Wrong > 0,
+			Work: joinParts(r.Job, r.Step), Variant: joinParts(r.Variant, r.mode()),
+			Backend: r.Backend, Run: r.Run, TimeUs: r.TimeUs, Wrong: r.Wrong != nil && *r.Wrong > 0,
 		})
 	}
 	return all
@@ -75,10 +78,7 @@ func (runs KernelRuns) measurements() (all []Measurement) {
 
 func (runs KernelRuns) table(wide bool) table {
 	type k = KernelRun
-	time := func(pick func(Times) float64) func(k) string {
-		return func(r k) string { return maybe(r.TimeUs, func(t Times) string { return figure(pick(t)) }) }
-	}
-	columns := []column[k]{
+	columns := slices.Concat([]column[k]{
 		{"RUN", numeric | optional, func(r k) string { return count(r.Run) }},
 		{"JOB", wideOnly, func(r k) string { return r.Job }},
 		{"STEP", 0, func(r k) string { return r.Step }},
@@ -89,21 +89,31 @@ func (runs KernelRuns) table(wide bool) table {
 		{"CALLS", numeric | optional, func(r k) string { return count(r.Calls) }},
 		{"SIZE(B)", numeric | optional, func(r k) string { return count(r.SizeBytes) }},
 		{"SAMPLES", numeric | wideOnly, func(r k) string { return count(r.Samples) }},
-		{"MIN(us)", numeric | wideOnly, time(func(t Times) float64 { return t.Min })},
-		{"P50(us)", numeric, time(func(t Times) float64 { return t.P50 })},
-		{"P90(us)", numeric, time(func(t Times) float64 { return t.P90 })},
-		{"P99(us)", numeric, time(func(t Times) float64 { return t.P99 })},
-		{"MAX(us)", numeric | wideOnly, time(func(t Times) float64 { return t.Max })},
-		{"MEAN(us)", numeric | wideOnly, time(func(t Times) float64 { return t.Mean })},
+	}, timeColumns(func(r k) *Times { return r.TimeUs }), []column[k]{
 		{"WRONG", numeric | optional, func(r k) string { return maybe(r.Wrong, func(n int64) string { return fmt.Sprint(n) }) }},
 		{"NOTES", optional, k.notes},
-	}
+	})
 	t := tableOf(runs.steps(), wide, columns)
 	if transfers := slices.DeleteFunc(slices.Clone(runs), func(r k) bool { return !r.isTransfer() }); len(transfers) > 0 {
 		t.More = []table{tableOf(transfers, wide, columns)}
 		t.More[0].Title = "Transfers"
 	}
 	return t
+}
+
+// timeColumns are the figures of a Times.
+func timeColumns[R any](of func(R) *Times) []column[R] {
+	cell := func(pick func(Times) float64) func(R) string {
+		return func(r R) string { return maybe(of(r), func(t Times) string { return figure(pick(t)) }) }
+	}
+	return []column[R]{
+		{"MIN(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Min })},
+		{"P50(us)", numeric, cell(func(t Times) float64 { return t.P50 })},
+		{"P90(us)", numeric, cell(func(t Times) float64 { return t.P90 })},
+		{"P99(us)", numeric, cell(func(t Times) float64 { return t.P99 })},
+		{"MAX(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Max })},
+		{"MEAN(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Mean })},
+	}
 }
 
 // extent writes sizes as in 16x16, without the ones at the end.
@@ -122,6 +132,5 @@ func (r KernelRun) notes() string {
 	if r.isTransfer() {
 		return ""
 	}
-	when := func(applies bool, note string) string { return map[bool]string{true: note}[applies] }
-	return joinParts(when(r.Fastest, "fastest"), when(r.Wrong == nil, "not checked"), when(r.NoBoundsChecks, "no bounds checks"))
+	return joinParts(when(r.Fastest, "fastest"), when(r.Wrong == nil, "not checked"), r.mode())
 }

@@ -167,12 +167,9 @@ func positive(v float64) string { return when(v > 0, figure(v)) }
 
 func (rows ModelBenchmarks) table(wide bool) table {
 	type row = ModelBenchmark
-	latency := func(pick func(Times) float64) func(row) string {
-		return func(r row) string { return maybe(r.TimeUs, func(t Times) string { return figure(pick(t)) }) }
-	}
 	median := func(t Times) string { return figure(t.P50) }
 	inMiB := func(bytes int64) string { return positive(float64(bytes) / (1 << 20)) }
-	t := tableOf(rows, wide, []column[row]{
+	t := tableOf(rows, wide, slices.Concat([]column[row]{
 		{"RUN", numeric | optional, func(r row) string { return count(r.Run) }},
 		{"MODEL", 0, func(r row) string { return filepath.Base(r.Model) }},
 		{"FORMAT", wideOnly, func(r row) string { return r.Format }},
@@ -183,12 +180,7 @@ func (rows ModelBenchmarks) table(wide bool) table {
 		{"FIRST(ms)", numeric, func(r row) string { return positive(r.FirstRunMs) }},
 		{"WARM-UP(ms)", numeric | wideOnly, func(r row) string { return positive(r.WarmupMs) }},
 		{"SAMPLES", numeric | wideOnly, func(r row) string { return count(r.Samples) }},
-		{"MIN(us)", numeric | wideOnly, latency(func(t Times) float64 { return t.Min })},
-		{"P50(us)", numeric, latency(func(t Times) float64 { return t.P50 })},
-		{"P90(us)", numeric | wideOnly, latency(func(t Times) float64 { return t.P90 })},
-		{"P99(us)", numeric, latency(func(t Times) float64 { return t.P99 })},
-		{"MAX(us)", numeric | wideOnly, latency(func(t Times) float64 { return t.Max })},
-		{"MEAN(us)", numeric | wideOnly, latency(func(t Times) float64 { return t.Mean })},
+	}, timeColumns(func(r row) *Times { return r.TimeUs }), []column[row]{
 		{"ENQUEUE(us)", numeric | optional, func(r row) string { return maybe(r.EnqueueUs, median) }},
 		{"GPU(us)", numeric | optional, func(r row) string { return maybe(r.DeviceUs, median) }},
 		{"RUNS/s", numeric, func(r row) string { return positive(r.RunsPerSec) }},
@@ -198,7 +190,7 @@ func (rows ModelBenchmarks) table(wide bool) table {
 		{"CONTAINER(B)", numeric | wideOnly | optional, func(r row) string { return count(r.ContainerBytes) }},
 		{"WRONG", numeric, func(r row) string { return maybe(r.Wrong, func(n int64) string { return fmt.Sprint(n) }) }},
 		{"NOTES", optional, row.notes},
-	})
+	}))
 	for i, r := range rows {
 		if i == 0 || !slices.Equal(r.Checks, rows[i-1].Checks) {
 			t.More = append(t.More, r.checkTable())

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strings"
+	"sync"
 
 	"gopkg.in/yaml.v3"
 
@@ -39,9 +41,14 @@ func (a *array) with(data []byte) tensor.Tensor {
 	return tensor.Tensor{Name: a.name, DType: a.dtype, Shape: a.shape, Data: data}
 }
 
+// A tensor's name becomes a file's, under --save.
+var tensorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,59}$`) })
+
 func (r *reader) tensor(key, node *yaml.Node) {
-	// The name becomes a file's, under --save.
-	if !regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,59}$`).MatchString(key.Value) {
+	if len(r.tensors) == mostTensors {
+		r.fail(key, "a job may have %d tensors", mostTensors)
+	}
+	if !tensorName().MatchString(key.Value) {
 		r.fail(key, "a tensor's name has up to 60 letters, digits, dots, dashes and underscores, unlike %q", key.Value)
 	}
 	f := r.fields(node, "tensor "+key.Value, "dtype", "count", "shape", "data", "file", "fill", "series", "random", "memory")
@@ -54,7 +61,7 @@ func (r *reader) tensor(key, node *yaml.Node) {
 			a.shape = append(a.shape, int64(r.whole(item, 1, mostElements)))
 		}
 	}
-	memory := r.text(f.get("memory"))
+	memory := strings.ToLower(r.text(f.get("memory")))
 	if a.onHost = memory == "host"; !a.onHost && memory != "device" && memory != "" {
 		r.fail(f.get("memory"), "memory is device or host, not %q", memory)
 	}
@@ -63,15 +70,11 @@ func (r *reader) tensor(key, node *yaml.Node) {
 }
 
 func (r *reader) dtype(node *yaml.Node) tensor.DType {
-	name := r.text(node)
-	if alias, found := map[string]string{"half": "float16", "float": "float32", "double": "float64", "int": "int32", "uint": "uint32"}[name]; found {
-		name = alias
+	dtype, err := tensor.ParseAnyDType(r.text(node))
+	if err != nil {
+		r.fail(node, "%w", err)
 	}
-	if tensor.DType(name).Size() == 0 && r.err == nil {
-		names := []string{"float32", "float16", "bfloat16", "float64", "int32", "int8", "int16", "int64", "uint32", "uint8", "uint16", "uint64", "bool"}
-		r.fail(node, "unknown type %q%s", name, suggest.Among(name, names))
-	}
-	return tensor.DType(name)
+	return dtype
 }
 
 // named returns the tensor that a node names.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -25,8 +26,12 @@ const (
 
 // Limits of a job.
 const (
-	mostFileBytes = 16 << 20
-	mostVariants  = 256
+	// The YAML parser takes about 100 times a job's size in memory.
+	mostJobBytes    = 1 << 20
+	mostShaderBytes = 16 << 20
+	mostVariants    = 256
+	// Each takes up to three allocations, and Vulkan promises only 4096.
+	mostTensors = 1000
 	// mostOps counts the steps of all variants, with repeats unrolled.
 	mostOps     = 200_000
 	mostSamples = 20_000_000
@@ -45,7 +50,7 @@ type Job struct {
 
 // Load reads a job and the files that it names. The path - is stdin.
 func Load(path string, stdin io.Reader) (*Job, error) {
-	text, err := report.ReadText(path, stdin)
+	text, err := readText(path, stdin, mostJobBytes)
 	if err != nil {
 		return nil, exit.With(exit.Usage, err)
 	}
@@ -60,11 +65,26 @@ func Load(path string, stdin io.Reader) (*Job, error) {
 	return r.Job, nil
 }
 
-func parse(text []byte) (*yaml.Node, error) {
-	if len(text) > mostFileBytes {
-		return nil, fmt.Errorf("a job may have %d MiB; put large tensors in .npy files", mostFileBytes>>20)
+// readText is report.ReadText with a lower limit on the file's size.
+func readText(path string, stdin io.Reader, most int64) ([]byte, error) {
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		stdin = file
 	}
-	if bytes.HasPrefix(text, []byte(spirvMagic)) || bytes.Contains(text, []byte("#version")) && !bytes.Contains(text, []byte(kind)) {
+	limited := &io.LimitedReader{R: stdin, N: most + 1}
+	text, err := report.ReadText("-", limited)
+	if limited.N == 0 {
+		return nil, fmt.Errorf("%s is larger than %d MiB, which is the limit; data belongs in tensor files", path, most>>20)
+	}
+	return text, err
+}
+
+func parse(text []byte) (*yaml.Node, error) {
+	if bytes.HasPrefix(text, []byte(spirvMagic)) || bytes.Contains(text, []byte("#version")) && !bytes.Contains(text, []byte("gpuctl")) {
 		return nil, errors.New("this is a shader; run-kernel takes a job that names it")
 	}
 	var root *yaml.Node
@@ -90,6 +110,8 @@ func parse(text []byte) (*yaml.Node, error) {
 func likelyCause(text []byte) string {
 	for _, cause := range [][2]string{
 		{`(?m)^ *\t`, "is indented with a tab, and YAML needs spaces"},
+		{`\x00`, "has a zero byte, as UTF-16 without a byte-order mark does; save it as UTF-8"},
+		{`\x{fffd}`, "is not UTF-8; save it as that"},
 		{`\x{a0}`, "has a no-break space"},
 		{"(?m)^```", "is a Markdown fence"},
 	} {
@@ -104,15 +126,15 @@ func (r *reader) job(root *yaml.Node) {
 	// Another version may have other keys, so this comes first.
 	claims := map[string]string{}
 	for key, value := range r.pairs(root, "a job") {
-		claims[key.Value] = resolve(value).Value
+		claims[strings.ToLower(key.Value)] = resolve(value).Value
 	}
-	if version := claims["apiVersion"]; version != "" && version != apiVersion {
+	if version := claims["apiversion"]; version != "" && !strings.EqualFold(version, apiVersion) {
 		r.fail(root, "the job has apiVersion %s, and this gpuctl reads %s", version, apiVersion)
-	} else if claimed := claims["kind"]; claimed != "" && claimed != kind {
+	} else if claimed := claims["kind"]; claimed != "" && !strings.EqualFold(claimed, kind) {
 		r.fail(root, "the kind is %q, and run-kernel takes %q", claimed, kind)
 	}
 	f := r.fields(root, "a job", "apiVersion", "kind", "name", "tensors", "steps", "reference", "expect")
-	if claims["apiVersion"] == "" || claims["kind"] == "" {
+	if claims["apiversion"] == "" || claims["kind"] == "" {
 		r.fail(root, "a job starts with the lines \"apiVersion: %s\" and \"kind: %s\"", apiVersion, kind)
 	}
 	r.name = cmp.Or(r.text(f.get("name")), strings.TrimSuffix(filepath.Base(r.path), filepath.Ext(r.path)))

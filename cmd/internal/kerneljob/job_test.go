@@ -1,11 +1,14 @@
 package kerneljob
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/gpu/tensor"
@@ -37,7 +40,12 @@ func load(t *testing.T, text string) (*Job, error) {
 }
 
 func TestMistakesGiveTheirLine(t *testing.T) {
+	var many strings.Builder
+	for i := range mostTensors {
+		fmt.Fprintf(&many, "  t%d: {dtype: int8, count: 1}\n", i)
+	}
 	for _, c := range [][3]string{
+		{"steps:", many.String() + "steps:", ":1004: a job may have 1000 tensors"},
 		{"gpuctl/v1", "gpuctl/v2\nnovel: 1", ":1: the job has apiVersion gpuctl/v2"},
 		{"KernelJob", "KernelRun", `the kind is "KernelRun"`},
 		{"kind: KernelJob\n", "", "a job starts with"},
@@ -57,6 +65,11 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{"fill: 10", "file: int8.npy", "int8"},
 		{"fill: 10", "file: absent.npy", "no such file"},
 		{"count: 3, ", "", "needs data, a file, or a count"},
+		{"count: 3", "count: 1GiB", `:5: "1GiB" has a unit`},
+		{"count: 3", "count: 3, Count: 4", `:5: "count" is given twice`},
+		{"steps:", "# caf\xe9\nsteps:", "line 6 is not UTF-8"},
+		{"steps:", strings.Repeat("#", mostJobBytes), "larger than 1 MiB"},
+		{"s.comp", "/dev/zero", ":7: /dev/zero is larger than 16 MiB"},
 		{"count: 3", "count: 0", "0 is not a whole number"},
 		{"count: 3", "shape: [1e12, 1e12]", ":5: tensor other"},
 		{"[1, 2, 3]", "[]", "has no elements"},
@@ -85,9 +98,74 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{sample, "#version 450\nvoid main() {}", "this is a shader"},
 	} {
 		if _, err := load(t, strings.Replace(sample, c[0], c[1], 1)); exit.Of(err) != exit.Usage || !strings.Contains(err.Error(), c[2]) {
-			t.Errorf("%q: got %v, want %q", c[1], err, c[2])
+			t.Errorf("%.99q: got %v, want %q", c[1], err, c[2])
 		}
 	}
+}
+
+func TestAJobReadsAlikeHoweverItIsSaved(t *testing.T) {
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, text := range map[string]string{
+		"UTF-16": wide, "BOM and CRLF": "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"),
+		"decimals": strings.NewReplacer("count: 3", "count: 3.0", "[3]", "[3.0]", "10}", "10.0}").Replace(sample),
+		"capitals": strings.Replace(strings.ToUpper(sample), "S.COMP", "s.comp", 1),
+	} {
+		job, err := load(t, text)
+		if err != nil {
+			t.Fatal(name, err)
+		}
+		if a := job.tensors[1]; !slices.Equal(elements(a), []float64{10, 10, 10}) || a.dtype != tensor.Int32 || job.steps[0].groups[0].in(nil) != 3 || job.expectations[0].tolerance.Absolute != 1e-6 {
+			t.Errorf("%s gave %+v", name, job)
+		}
+	}
+}
+
+func elements(a *array) (all []float64) {
+	made := a.with(make([]byte, a.count*a.dtype.Size()))
+	if a.write != nil {
+		a.write(made.Data)
+	}
+	for i := range made.Len() {
+		all = append(all, made.At(i))
+	}
+	return all
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add(sample)
+	f.Add(`{apiVersion: gpuctl/v1, kind: KernelJob, name: n,
+tensors: {a: &a {dtype: half, shape: [2, 2], random: {min: -1, seed: 3}}, b: {<<: *a, memory: host}, c: {file: int8.npy}, d: {dtype: int8, count: 3, series: {step: 2}}},
+steps: [repeat: {times: 2, steps: [{name: m, multiply: {from: [a, b], to: b}}, copy: {from: c, to: [d]}]},
+  dispatch: {shader: [s.comp], entry: e, defines: {N: &n {sweep: [1, 2]}}, spec: {1: *n}, threads: [{sweep: [4, 8]}, 2], push: [[1, 2], true]}],
+reference: [copy: {from: a, to: b}], expect: {b: {reference: true, relativeTolerance: 1}, d: {file: int8.npy}, a: {data: [[1, 2], [3, 4]]}}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		// These could name a file outside the test's folder.
+		if strings.Count(text, "/") > 1 || strings.ContainsAny(text, "\\!") {
+			t.Skip()
+		}
+		job, err := load(t, text)
+		if err != nil {
+			if exit.Of(err) != exit.Usage {
+				t.Errorf("%v is no usage error", err)
+			}
+			return
+		}
+		for _, a := range job.tensors {
+			if a.count < 1<<12 && len(elements(a)) == 0 {
+				t.Errorf("%s is empty", a.name)
+			}
+		}
+		for _, v := range job.variants() {
+			for _, s := range unroll(job.steps) {
+				if counts := choose[int](slices.Concat(s.groups, s.threads), v); slices.Contains(counts, 0) || slices.Contains(s.tensors, nil) {
+					t.Fatalf("in %s, %s has the counts %v and the tensors %v", job.nameOf(v), s.name, counts, s.tensors)
+				}
+			}
+		}
+	})
 }
 
 func TestContents(t *testing.T) {
@@ -104,14 +182,7 @@ func TestContents(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		a := job.tensors[1]
-		made := a.with(make([]byte, a.count*a.dtype.Size()))
-		a.write(made.Data)
-		var got []float64
-		for i := range made.Len() {
-			got = append(got, made.At(i))
-		}
-		if !slices.Equal(got, want) {
+		if got := elements(job.tensors[1]); !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", text, got, want)
 		}
 	}

@@ -12,12 +12,13 @@ import (
 
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/cmd/internal/suggest"
+	"gpuctl/profiler/report"
 )
 
 // Aliases can make a small file endless, so nesting and the nodes visited are bounded.
 const (
 	mostDepth = 16
-	mostNodes = mostFileBytes
+	mostNodes = 2 * mostJobBytes
 )
 
 // reader builds a Job from YAML. It keeps the first error, after which its methods return
@@ -98,7 +99,7 @@ func (r *reader) entries(node *yaml.Node, what string, depth int) (all []*yaml.N
 	return all
 }
 
-// fields is a mapping with fixed keys.
+// fields is a mapping with fixed keys, which may be written in either case.
 type fields struct {
 	reader *reader
 	node   *yaml.Node
@@ -109,7 +110,11 @@ type fields struct {
 func (r *reader) fields(node *yaml.Node, what string, keys ...string) fields {
 	f := fields{r, node, what, map[string]*yaml.Node{}}
 	for key, value := range r.pairs(node, what) {
-		if f.values[key.Value] = value; slices.Contains(keys, key.Value) {
+		if i := slices.IndexFunc(keys, func(k string) bool { return strings.EqualFold(k, key.Value) }); i >= 0 {
+			if f.values[keys[i]] != nil {
+				r.fail(key, "%q is given twice", keys[i])
+			}
+			f.values[keys[i]] = value
 			continue
 		}
 		hint := suggest.Among(key.Value, keys)
@@ -181,9 +186,14 @@ func (r *reader) number(node *yaml.Node) any {
 		return n
 	}
 	v, err := strconv.ParseFloat(strings.NewReplacer(".inf", "inf", ".nan", "nan").Replace(digits), 64)
-	if err != nil {
-		r.fail(node, "%q is not a number", resolve(node).Value)
+	if err == nil {
+		return v
 	}
+	if _, err := report.ParseSize(text); err == nil {
+		// Whether 1M is 10^6 or 2^20, and of elements or of bytes, would be a guess.
+		r.fail(node, "%q has a unit; counts are of elements, so write the number out, as in 1048576 or 1e6", resolve(node).Value)
+	}
+	r.fail(node, "%q is not a number", resolve(node).Value)
 	return v
 }
 

@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/gpu/compute"
+	"gpuctl/profiler/report"
 )
 
 // buffers are one tensor of the job. The steps change only working, so every pass starts from the same data.
@@ -37,6 +40,31 @@ func (j *Job) at(line int, err error) error {
 	return err
 }
 
+// checkRoom comes before any allocation, since the kernel kills a process that touches more memory than there is.
+func (r *runner) checkRoom() error {
+	var machine unix.Sysinfo_t
+	if err := unix.Sysinfo(&machine); err != nil {
+		return err
+	}
+	total := int64(machine.Totalram) * int64(machine.Unit)
+	left := total
+	for _, a := range r.tensors {
+		copies := 1
+		if a.onHost || r.manager.Device().Software() {
+			copies++
+		}
+		if r.hasResult(a) {
+			copies++
+		}
+		if left -= int64(copies * a.count * a.dtype.Size()); left < 0 {
+			return exit.Errorf(exit.Usage, "%s:%d: with tensor %s, the job needs more than this machine's %s of memory", r.path, a.line, a.name, report.ReadableSize(total))
+		}
+	}
+	return nil
+}
+
+func (r *runner) hasResult(a *array) bool { return r.SaveDir != "" || slices.Contains(r.downloads, a) }
+
 func (r *runner) allocate(a *array) (b buffers, err error) {
 	memory := compute.StorageMemory
 	if a.onHost {
@@ -45,7 +73,7 @@ func (r *runner) allocate(a *array) (b buffers, err error) {
 	if b.working, err = compute.AllocateRawTensor(r.manager, a.dtype, a.count, memory); err == nil {
 		b.initial, err = compute.AllocateRawTensor(r.manager, a.dtype, a.count, compute.HostMemory)
 	}
-	if err == nil && (r.SaveDir != "" || slices.Contains(r.downloads, a)) {
+	if err == nil && r.hasResult(a) {
 		b.result, err = compute.AllocateRawTensor(r.manager, a.dtype, a.count, compute.HostMemory)
 	}
 	if err != nil {

@@ -91,6 +91,9 @@ func (r *runner) setUp(ctx context.Context) (err error) {
 		r.downloads = r.tensors
 		r.observer.Found(exit.Passed, report.Finding{Kind: "unchecked", Severity: "warning", File: r.path, Message: "the job expects nothing, so its results are not checked"})
 	}
+	if err := r.checkRoom(); err != nil {
+		return err
+	}
 	for _, a := range r.tensors {
 		if r.buffers[a], err = r.allocate(a); err != nil {
 			return err

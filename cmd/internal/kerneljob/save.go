@@ -2,12 +2,12 @@ package kerneljob
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
 	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/pending"
 	"gpuctl/gpu/compute"
 )
 
@@ -44,22 +44,16 @@ func (r *runner) save(ctx context.Context) error {
 	if err := r.pass(ctx, sequence, "saving"); err != nil {
 		return err
 	}
+	var files pending.Files
+	defer files.Discard()
 	for _, a := range r.tensors {
-		if err := r.saveOne(a); err != nil {
+		file := files.Create(r.savePath(a))
+		if file == nil {
+			return files.Err()
+		}
+		if err := a.with(r.buffers[a].result.Data()).WriteNPY(file); err != nil {
 			return err
 		}
 	}
-	return sequence.Close()
-}
-
-func (r *runner) saveOne(a *array) error {
-	file, err := renameio.NewPendingFile(r.savePath(a), renameio.WithTempDir(r.SaveDir), renameio.WithPermissions(0o666))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Cleanup() }()
-	if err := a.with(r.buffers[a].result.Data()).WriteNPY(file); err != nil {
-		return err
-	}
-	return file.CloseAtomicallyReplace()
+	return errors.Join(files.Commit(), sequence.Close())
 }

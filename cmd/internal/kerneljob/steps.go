@@ -168,7 +168,7 @@ func (r *reader) counts(node *yaml.Node, what string) (counts []setting) {
 func (r *reader) source(node *yaml.Node) compute.Source {
 	path := r.file(node)
 	if _, known := r.shaders[path]; !known && r.err == nil {
-		text, err := report.ReadText(path, strings.NewReader(""))
+		text, err := readText(path, strings.NewReader(""), mostShaderBytes)
 		if r.shaders[path] = string(text); err != nil {
 			r.fail(node, "%w", err)
 		}

@@ -9,6 +9,8 @@ import (
 	"gpuctl/gpu/tensor"
 )
 
+const mostBindings = 4096
+
 // Interface is what one entry point needs, once its constants are set.
 type Interface struct {
 	Entry string
@@ -144,7 +146,9 @@ func (m *Module) readBinding(f *Interface, id, typeID uint32, shape *layout) err
 	b.LeastBytes, b.Element = shape.bytes, shape.element
 	// A shader may declare one binding several times, to see it as several types.
 	i := slices.IndexFunc(f.Bindings, func(other Binding) bool { return other.Set == b.Set && other.Number == b.Number })
-	if i < 0 {
+	if i < 0 && len(f.Bindings) == mostBindings {
+		return fmt.Errorf("the shader has more than %d bindings, which is the limit", mostBindings)
+	} else if i < 0 {
 		f.Bindings = append(f.Bindings, b)
 		return nil
 	}

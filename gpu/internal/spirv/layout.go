@@ -13,6 +13,7 @@ const (
 	mostBytes = 1 << 40
 	// mostPushValues is more than any device's push constants hold.
 	mostPushValues = 1 << 16
+	mostNesting    = 64
 )
 
 // layout is the shape of a type.
@@ -25,6 +26,8 @@ type layout struct {
 	members       []member
 	item          *layout
 	count, stride int64
+	// depth counts the types that lie one within another.
+	depth int
 }
 
 type member struct {
@@ -34,7 +37,7 @@ type member struct {
 }
 
 func repeated(item *layout, count, stride int64) *layout {
-	l := &layout{element: item.element, item: item, count: count, stride: cmp.Or(stride, item.bytes)}
+	l := &layout{element: item.element, item: item, count: count, stride: cmp.Or(stride, item.bytes), depth: item.depth + 1}
 	if count > 0 {
 		l.bytes = int64(min(float64(count-1)*float64(l.stride)+float64(item.bytes), mostBytes))
 	}
@@ -64,6 +67,9 @@ func (m *Module) layouts(values map[uint32]int64) (map[uint32]*layout, error) {
 			}
 			layouts[id] = repeated(item, count, int64(stride))
 		}
+		if l := layouts[id]; l != nil && l.depth > mostNesting {
+			return nil, fmt.Errorf("the shader's types nest more than %d deep, which is the limit", mostNesting)
+		}
 	}
 	return layouts, nil
 }
@@ -89,6 +95,7 @@ func (m *Module) structure(id uint32, layouts map[uint32]*layout) *layout {
 		} else if l.element != next.element {
 			l.element = ""
 		}
+		l.depth = max(l.depth, next.depth+1)
 		l.members, l.bytes = append(l.members, next), min(max(l.bytes, next.offset+next.bytes), mostBytes)
 	}
 	return l

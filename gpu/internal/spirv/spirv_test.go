@@ -40,7 +40,7 @@ func TestNumbersMatchTheHeader(t *testing.T) {
 	}
 }
 
-func pipe(t *testing.T, input []byte, tool string, args ...string) []byte {
+func pipe(t testing.TB, input []byte, tool string, args ...string) []byte {
 	t.Helper()
 	var complaints bytes.Buffer
 	command := exec.Command(gputest.Tool(t, tool), args...)
@@ -58,7 +58,7 @@ func TestMultiplyIsValid(t *testing.T) {
 	}
 }
 
-func sample(t *testing.T, target string) []byte {
+func sample(t testing.TB, target string) []byte {
 	return pipe(t, []byte(`#version 450
 		layout(local_size_x_id = 0, local_size_y = 2) in;
 		layout(constant_id = 1) const int n = 3;
@@ -115,12 +115,36 @@ func TestDamageIsAnErrorAndNeverAPanic(t *testing.T) {
 		for range 1 + random.IntN(4) {
 			damaged[random.IntN(len(code))] = byte(random.IntN(1 << random.IntN(9)))
 		}
-		if f, err := describe(damaged); err == nil {
-			for _, c := range f.Push {
-				if c.Offset < 0 || c.Offset+int64(c.Type.Size()) > f.PushBytes {
-					t.Fatalf("%+v lies outside %d bytes", c, f.PushBytes)
-				}
+		checkPushFits(t, damaged)
+	}
+}
+
+func checkPushFits(t *testing.T, code []byte) {
+	if f, err := describe(code); err == nil {
+		for _, c := range f.Push {
+			if c.Offset < 0 || c.Offset+int64(c.Type.Size()) > f.PushBytes {
+				t.Fatalf("%+v lies outside %d bytes", c, f.PushBytes)
 			}
+		}
+	}
+}
+
+func FuzzModule(f *testing.F) {
+	f.Add(Multiply(tensor.Float16))
+	f.Add(sample(f, "vulkan1.0"))
+	f.Add(sample(f, "vulkan1.3"))
+	f.Fuzz(checkPushFits)
+}
+
+func TestLimits(t *testing.T) {
+	var bindings strings.Builder
+	for i := range mostBindings + 1 {
+		fmt.Fprintf(&bindings, "layout(set = %d, binding = %d) buffer B%d { int b%[3]d; };", i/1024, i%1024, i)
+	}
+	for words, source := range map[string]string{"4096 bindings": bindings.String(), "64 deep": "shared int a" + strings.Repeat("[1]", mostNesting+1) + ";"} {
+		code := pipe(t, []byte("#version 450\n"+source+"void main() {}"), "glslc", "-fshader-stage=compute", "-o", "-", "-")
+		if _, err := describe(code); err == nil || !strings.Contains(err.Error(), words) {
+			t.Errorf("got %v, want %s", err, words)
 		}
 	}
 }
