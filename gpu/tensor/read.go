@@ -1,8 +1,8 @@
 package tensor
 
 import (
+	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -25,7 +25,11 @@ const mostHeaderBytes = 16 << 20
 // ReadFile reads a .npy or .safetensors file, which it tells apart by content. A .npy file
 // holds one tensor with no name. Those of a .safetensors file come sorted by name.
 func ReadFile(path string) ([]Tensor, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
 	file, err := os.Open(path)
@@ -33,35 +37,39 @@ func ReadFile(path string) ([]Tensor, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	// A file of another kind may be larger than memory, so its start is judged first.
-	start, err := io.ReadAll(io.LimitReader(file, 64))
-	if err != nil {
-		return nil, err
-	}
-	parse, err := parserFor(start)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	tensors, err := parse(data)
+	tensors, err := (&source{bufio.NewReader(file), info.Size()}).tensors()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return tensors, nil
 }
 
-func parserFor(start []byte) (func([]byte) ([]Tensor, error), error) {
-	switch {
+// source is the rest of a file. That may be larger than memory, so its data is read only once its header is found sound.
+type source struct {
+	reader *bufio.Reader
+	left   int64
+}
+
+// take refuses to read past the end, where only a header can lead.
+func (s *source) take(bytes int64) ([]byte, error) {
+	if bytes > s.left {
+		return nil, errors.New("the file is truncated within its header")
+	}
+	s.left -= bytes
+	data := make([]byte, bytes)
+	_, err := io.ReadFull(s.reader, data)
+	return data, err
+}
+
+func (s *source) tensors() ([]Tensor, error) {
+	switch start, err := s.reader.Peek(64); {
+	case err != nil && err != io.EOF:
+		return nil, err
 	case bytes.HasPrefix(start, []byte(npyMagic)):
-		return func(data []byte) ([]Tensor, error) {
-			t, err := parseNPY(bytes.TrimPrefix(data, []byte(npyMagic)))
-			return []Tensor{t}, err
-		}, nil
+		t, err := s.npy()
+		return []Tensor{t}, err
 	case len(start) > 8 && start[8] == '{' && binary.LittleEndian.Uint64(start) <= math.MaxUint32:
-		return parseSafetensors, nil
+		return s.safetensors()
 	case bytes.HasPrefix(start, []byte("PK")):
 		return nil, errors.New("this is a zip file, such as .npz or .pt; save the tensors with numpy.save or safetensors")
 	case bytes.HasPrefix(start, []byte("version https://git-lfs")):
@@ -74,29 +82,30 @@ func parserFor(start []byte) (func([]byte) ([]Tensor, error), error) {
 	return nil, errors.New("this is neither a .npy nor a .safetensors file")
 }
 
-// cutHeader splits off a header that follows its own length, a little-endian number of some bytes.
-func cutHeader(data []byte, width int) (header, rest []byte, err error) {
-	var word [8]byte
-	rest = data[copy(word[:width], data):]
-	length := binary.LittleEndian.Uint64(word[:])
+// header reads one that follows its own length, a little-endian number of some bytes.
+func (s *source) header(width int64) ([]byte, error) {
+	word, err := s.take(width)
+	if err != nil {
+		return nil, err
+	}
+	length := binary.LittleEndian.Uint64(append(word, make([]byte, 8-width)...))
 	if length > mostHeaderBytes {
-		return nil, nil, fmt.Errorf("the header claims %d bytes, and the limit is %d MiB", length, mostHeaderBytes>>20)
+		return nil, fmt.Errorf("the header claims %d bytes, and the limit is %d MiB", length, mostHeaderBytes>>20)
 	}
-	if len(data) < width || length > uint64(len(rest)) {
-		return nil, nil, errors.New("the file is truncated within its header")
-	}
-	return rest[:length], rest[length:], nil
+	return s.take(int64(length))
 }
 
-func parseNPY(data []byte) (t Tensor, err error) {
-	if len(data) < 2 {
-		return t, errors.New("the file is truncated within its header")
+func (s *source) npy() (t Tensor, err error) {
+	start, err := s.take(int64(len(npyMagic)) + 2)
+	if err != nil {
+		return t, err
 	}
-	width := map[byte]int{1: 2, 2: 4, 3: 4}[data[0]]
+	version := start[len(npyMagic):]
+	width := map[byte]int64{1: 2, 2: 4, 3: 4}[version[0]]
 	if width == 0 {
-		return t, fmt.Errorf("the .npy version is %d.%d, and 1 to 3 can be read", data[0], data[1])
+		return t, fmt.Errorf("the .npy version is %d.%d, and 1 to 3 can be read", version[0], version[1])
 	}
-	header, data, err := cutHeader(data[2:], width)
+	header, err := s.header(width)
 	if err != nil {
 		return t, err
 	}
@@ -107,7 +116,7 @@ func parseNPY(data []byte) (t Tensor, err error) {
 	if descr == nil || order == nil || sizes == nil {
 		return t, fmt.Errorf("the header %.200q does not describe a plain array of numbers", bytes.TrimSpace(header))
 	}
-	t = Tensor{Shape: Shape{}, Data: data}
+	t.Shape = Shape{}
 	for d, code := range npyCodes() {
 		if code == descr[2] {
 			t.DType = d
@@ -124,7 +133,10 @@ func parseNPY(data []byte) (t Tensor, err error) {
 		}
 		t.Shape = append(t.Shape, size)
 	}
-	if err := t.Validate(); err != nil {
+	if err := t.fits(s.left); err != nil {
+		return t, err
+	}
+	if t.Data, err = s.take(s.left); err != nil {
 		return t, err
 	}
 	if descr[1] == ">" {
@@ -148,8 +160,8 @@ type safetensorsEntry struct {
 	Offsets []int64 `json:"data_offsets"`
 }
 
-func parseSafetensors(data []byte) ([]Tensor, error) {
-	header, data, err := cutHeader(data, 8)
+func (s *source) safetensors() ([]Tensor, error) {
+	header, err := s.header(8)
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +177,7 @@ func parseSafetensors(data []byte) ([]Tensor, error) {
 		var entry safetensorsEntry
 		t, err := Tensor{}, json.Unmarshal(entries[name], &entry)
 		if err == nil {
-			t, err = entry.tensor(name, data)
+			t, err = entry.tensor(name, s.left)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("tensor %q: %w", name, err)
@@ -173,18 +185,22 @@ func parseSafetensors(data []byte) ([]Tensor, error) {
 		tensors, spans = append(tensors, t), append(spans, entry.Offsets)
 	}
 	// The format leaves no gaps.
-	slices.SortFunc(spans, func(a, b []int64) int { return cmp.Or(cmp.Compare(a[0], b[0]), cmp.Compare(a[1], b[1])) })
 	var end int64
-	for _, span := range append(spans, []int64{int64(len(data)), 0}) {
+	for _, span := range append(slices.SortedFunc(slices.Values(spans), slices.Compare), []int64{s.left, 0}) {
 		if span[0] != end {
 			return nil, fmt.Errorf("the tensors overlap or leave a gap at byte %d of the data", end)
 		}
 		end = span[1]
 	}
-	return tensors, nil
+	data, err := s.take(s.left)
+	for i, span := range spans {
+		tensors[i].Data = data[span[0]:span[1]:span[1]]
+	}
+	return tensors, err
 }
 
-func (e safetensorsEntry) tensor(name string, data []byte) (Tensor, error) {
+// tensor returns one without its data.
+func (e safetensorsEntry) tensor(name string, dataBytes int64) (Tensor, error) {
 	d := map[string]DType{
 		"BOOL": Bool, "I8": Int8, "U8": Uint8, "I16": Int16, "U16": Uint16, "I32": Int32, "U32": Uint32,
 		"I64": Int64, "U64": Uint64, "F16": Float16, "BF16": BFloat16, "F32": Float32, "F64": Float64,
@@ -194,9 +210,9 @@ func (e safetensorsEntry) tensor(name string, data []byte) (Tensor, error) {
 		return Tensor{}, fmt.Errorf("the type %q cannot be read", e.DType)
 	case e.Shape == nil || len(e.Offsets) != 2 || e.Offsets[0] < 0 || e.Offsets[0] > e.Offsets[1]:
 		return Tensor{}, errors.New("its shape or data_offsets is missing or malformed")
-	case e.Offsets[1] > int64(len(data)):
-		return Tensor{}, fmt.Errorf("the file is truncated: the tensor ends at byte %d of %d", e.Offsets[1], len(data))
+	case e.Offsets[1] > dataBytes:
+		return Tensor{}, fmt.Errorf("the file is truncated: the tensor ends at byte %d of %d", e.Offsets[1], dataBytes)
 	}
-	t := Tensor{name, d, e.Shape, data[e.Offsets[0]:e.Offsets[1]:e.Offsets[1]]}
-	return t, t.Validate()
+	t := Tensor{Name: name, DType: d, Shape: e.Shape}
+	return t, t.fits(e.Offsets[1] - e.Offsets[0])
 }

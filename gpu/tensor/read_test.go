@@ -3,6 +3,7 @@ package tensor_test
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -75,6 +76,18 @@ func TestBadFilesNameTheirFault(t *testing.T) {
 	for data, words := range badFiles {
 		if _, err := read(t, data); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%q gave %v, want %q", data, err, words)
+		}
+	}
+}
+
+func TestALargeFileIsJudgedByItsHeader(t *testing.T) {
+	for _, start := range []string{npy("{'descr': '<f4', 'fortran_order': False, 'shape': (1099511627776,)}", ""), safetensors(`{"a":{"dtype":"U8","shape":[1099511627776],"data_offsets":[0,1099511627776]}}`, "")} {
+		path := filepath.Join(t.TempDir(), "sparse")
+		if err := errors.Join(os.WriteFile(path, []byte(start), 0o666), os.Truncate(path, 1<<39)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := tensor.ReadFile(path); err == nil || !strings.Contains(err.Error(), "truncated") {
+			t.Errorf("got %v", err)
 		}
 	}
 }

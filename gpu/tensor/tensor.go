@@ -88,17 +88,20 @@ type Tensor struct {
 }
 
 // Validate checks that Data holds exactly the elements of the shape.
-func (t Tensor) Validate() error {
+func (t Tensor) Validate() error { return t.fits(int64(len(t.Data))) }
+
+// fits is Validate for data that has not been read yet.
+func (t Tensor) fits(bytes int64) error {
 	count, err := t.Shape.Count()
 	switch need := count * int64(t.DType.Size()); {
 	case err != nil:
 		return err
 	case t.DType.Size() == 0:
 		return fmt.Errorf("unknown type %q", t.DType)
-	case int64(len(t.Data)) < need:
-		return fmt.Errorf("the data is truncated: %s %v needs %d bytes, and there are %d", t.DType, t.Shape, need, len(t.Data))
-	case int64(len(t.Data)) > need:
-		return fmt.Errorf("the data is too long: %s %v needs %d bytes, and there are %d", t.DType, t.Shape, need, len(t.Data))
+	case bytes < need:
+		return fmt.Errorf("the data is truncated: %s %v needs %d bytes, and there are %d", t.DType, t.Shape, need, bytes)
+	case bytes > need:
+		return fmt.Errorf("the data is too long: %s %v needs %d bytes, and there are %d", t.DType, t.Shape, need, bytes)
 	}
 	return nil
 }
