@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"gpuctl/gpu/gputest"
 	"gpuctl/gpu/internal/aoti"
 	"gpuctl/gpu/internal/native"
@@ -59,6 +61,34 @@ func TestTimeCountsCallsAndStopsWhenCancelled(t *testing.T) {
 	}
 }
 
+func TestOverlapCountsThreadsThatCallAtOnce(t *testing.T) {
+	first := []native.Sample{{Start: 0, End: 10}, {Start: 15, End: 40}}
+	for start, want := range map[time.Duration]float64{0: 2, 10: 1.6, 40: 1, 120: 0.5} {
+		if got := overlap([][]native.Sample{first, {{Start: start, End: start + 40}}}); got != want {
+			t.Errorf("a thread that starts at %d gave %v", start, got)
+		}
+	}
+}
+
+func TestThePeakLeavesOutWhatMeasuringTakes(t *testing.T) {
+	const bytes = 256 << 20
+	touch := func() {
+		memory := must(unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE))
+		if err := unix.Munmap(memory); err != nil {
+			t.Error(err)
+		}
+	}
+	peak := hostPeak{inflated: true}
+	before := peak.read()
+	peak.leaveOut(touch)
+	without := peak.read()
+	touch()
+	peak.leaveOut(func() {})
+	if with := peak.read(); without > before+bytes/2 || with < before+bytes/2 {
+		t.Errorf("the peak went from %d to %d and %d", before, without, with)
+	}
+}
+
 func TestThePauseIsTheLongestGapThatTouchesTheSwap(t *testing.T) {
 	var samples []native.Sample
 	for _, call := range [][2]time.Duration{{0, 10}, {10, 500}, {500, 510}, {510, 590}, {505, 550}, {590, 600}, {600, 900}} {
@@ -95,6 +125,21 @@ func TestStridesFollowTheExport(t *testing.T) {
 		}
 		if got, _ := stridesFor(in, tensor.Shape{2, 3, 4, 5}); !slices.Equal(got, c.want) {
 			t.Errorf("%v gave %v", c.checked, got)
+		}
+	}
+}
+
+func TestOnlyGuessesNeedTheModelsOwnCheck(t *testing.T) {
+	fixed, tied, untold := aoti.Dim{Min: 4, Max: 4, Stride: 1}, aoti.Dim{Max: 9, Size: "s0", Stride: -1}, aoti.Dim{Max: 9, Stride: 4}
+	for _, c := range []struct {
+		dims []aoti.Dim
+		want bool
+	}{{[]aoti.Dim{fixed}, false}, {[]aoti.Dim{tied, fixed}, false}, {[]aoti.Dim{untold, fixed}, true}, {[]aoti.Dim{tied, tied, fixed}, true}, {[]aoti.Dim{fixed, tied}, true}} {
+		in := aoti.Input{DType: tensor.Float32, Dims: c.dims}
+		m := &Model{Description: Description{Inputs: []Input{torchInput("x", in)}}}
+		b := &torchBinding{torchBackend: &torchBackend{inputs: []aoti.Input{in}}, values: []tensor.Tensor{{Shape: slices.Repeat(tensor.Shape{4}, len(c.dims))}}}
+		if m.inDoubt(b) != c.want {
+			t.Errorf("%v gave %v", c.dims, !c.want)
 		}
 	}
 }
