@@ -1,6 +1,7 @@
 package cmd
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/spf13/viper"
 
 	"gpuctl/cmd/internal/suggest"
+	"gpuctl/cmd/internal/textfile"
 )
 
 const (
@@ -86,11 +88,15 @@ func readConfig(command *cobra.Command) (*viper.Viper, error) {
 	if path == "" {
 		return config, nil
 	}
-	config.SetConfigFile(path)
-	config.SetConfigType("yaml")
-	if err := config.ReadInConfig(); named == "" && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
+	text, err := textfile.Read(path, nil, textfile.ConfigBytes)
+	if named == "" && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)) {
 		return config, nil
 	} else if err != nil {
+		return nil, fmt.Errorf("config file: %w", err)
+	}
+	config.SetConfigFile(path)
+	config.SetConfigType("yaml")
+	if err := config.ReadConfig(bytes.NewReader(text)); err != nil {
 		return nil, fmt.Errorf("config file %s: %w", path, err)
 	}
 	if version := config.GetString(versionKey); version != "" && !strings.EqualFold(version, configVersion) {

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/textfile"
 	"gpuctl/profiler/report"
 )
 
@@ -21,7 +22,7 @@ With --report, save it in another format. It exits 0 whatever the report says.`,
 			if err := r.complete(); err != nil {
 				return err
 			}
-			text, err := report.ReadText(args[0], in.stdin)
+			text, err := textfile.Read(args[0], in.stdin, textfile.ReportBytes)
 			if err != nil {
 				return exit.With(exit.Usage, err)
 			}

@@ -17,6 +17,7 @@ import (
 	"gpuctl/gpu/collective/internal/backend"
 	"gpuctl/gpu/collective/internal/host"
 	"gpuctl/gpu/collective/internal/nvidia"
+	"gpuctl/gpu/internal/machine"
 )
 
 // Backend names where plans run.
@@ -170,7 +171,7 @@ func (e *Executor) openHost(ctx context.Context) error {
 		}
 		e.description.Peer = w.MPI.Version
 	}
-	shares, err := cluster.Combine(ctx, w, "sharing out cores", host.UsableCPUs(), nil, func(usable [][]int) [][]int { return host.ShareCPUs(usable, w.Processes()) })
+	shares, err := cluster.Combine(ctx, w, "sharing out cores", machine.UsableCPUs(), nil, func(usable [][]int) [][]int { return host.ShareCPUs(usable, w.Processes()) })
 	if err != nil {
 		return err
 	}

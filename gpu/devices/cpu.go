@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"gpuctl/gpu/internal/machine"
 	"gpuctl/profiler/report"
 )
 
@@ -62,3 +63,6 @@ func (c *cpu) status() report.DeviceStatus {
 	s.ClockMHz, s.MaxClockMHz = clock("scaling_cur_freq"), clock("cpuinfo_max_freq")
 	return s
 }
+
+// FreeHostBytes returns how much more memory this process can use, within its container's limit.
+func FreeHostBytes() int64 { return machine.FreeBytes() }

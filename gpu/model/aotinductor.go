@@ -237,3 +237,6 @@ func (b *torchBinding) profile(iterations int) (ops []Op, err error) {
 func (b *torchBinding) close() error {
 	return errors.Join(b.call.Close(), b.torch.Release(slices.Concat(b.handles, b.originals)...))
 }
+
+// FindLibTorch returns the folder of libtorch in the active Python or conda environment, or "".
+func FindLibTorch() string { return aoti.FindTorch() }

@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"errors"
 	"runtime"
 
@@ -21,11 +20,9 @@ type GPU struct {
 
 // device is the first GPU's primary context, which a model's CUDA runtime uses too.
 type device struct {
-	gpu     GPU
-	driver  *cuda.Driver
-	context *cuda.Context
-	// library is the driver again, for the calls that a loop in C makes.
-	library     native.Library
+	gpu         GPU
+	driver      *cuda.Driver
+	context     *cuda.Context
 	freeAtStart int64
 }
 
@@ -35,13 +32,13 @@ func openDevice(path string) (*device, error) {
 		return nil, err
 	}
 	d := &device{driver: driver}
-	if err := d.start(cmp.Or(path, "libcuda.so.1")); err != nil {
+	if err := d.start(); err != nil {
 		return nil, errors.Join(err, d.close())
 	}
 	return d, nil
 }
 
-func (d *device) start(path string) error {
+func (d *device) start() error {
 	first, err := d.driver.Device(0)
 	if err != nil {
 		return err
@@ -50,10 +47,7 @@ func (d *device) start(path string) error {
 	if d.context, err = d.driver.Retain(first); err != nil {
 		return err
 	}
-	if d.freeAtStart, err = d.context.FreeBytes(); err != nil {
-		return err
-	}
-	d.library, err = native.Open(path)
+	d.freeAtStart, err = d.context.FreeBytes()
 	return err
 }
 
@@ -102,7 +96,7 @@ func (l *lane) do(job func() error) error {
 	return <-done
 }
 
-func (l *lane) cuda(name string) native.Func { return l.device.library.Func(name) }
+func (l *lane) cuda(name string) native.Func { return l.device.driver.Library.Func(name) }
 
 func (l *lane) enterDevice() (err error) {
 	// Each step runs only if all before it worked, and leaves its way back.

@@ -161,7 +161,7 @@ type mark struct {
 
 // stripChart draws rows that each have at least one mark.
 func stripChart(title, caption string, x axis, rows []strip) *chart {
-	const rowHeight, letterWidth, mostLetters, mostRows = 22, 6.2, 72, 200
+	const rowHeight, letterWidth, mostLetters, mostRows = 22, 7.0, 72, 200
 	if len(rows) > mostRows {
 		rows, caption = rows[:mostRows], fmt.Sprintf("%s Only the first %d of %d rows are drawn.", caption, mostRows, len(rows))
 	}

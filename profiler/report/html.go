@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -54,7 +56,11 @@ func (e Environment) facts() [][2]string {
 		{"CPU", strings.TrimSpace(fmt.Sprintf("%d × %s %s", e.CPU.Count, e.CPU.Model, e.CPU.Kernels))},
 	}
 	for _, d := range e.Devices {
-		facts = append(facts, [2]string{fmt.Sprint("GPU ", d.Ordinal), fmt.Sprintf("%s, %s, CUDA %s", d.Name, d.Arch, e.Driver)})
+		facts = append(facts, [2]string{fmt.Sprint("Device ", d.Ordinal), joinParts(d.Name, d.Arch)})
 	}
-	return facts
+	facts = append(facts, [][2]string{{"Driver", e.Driver}, {"libtorch", e.LibTorch}, {"MPI", e.MPI}, {"Processes", count(e.Processes)}, {"Against", e.Against}}...)
+	for _, name := range slices.Sorted(maps.Keys(e.Variables)) {
+		facts = append(facts, [2]string{"Variable", name + "=" + e.Variables[name]})
+	}
+	return slices.DeleteFunc(facts, func(fact [2]string) bool { return fact[1] == "" })
 }

@@ -101,21 +101,6 @@ func (runs KernelRuns) table(wide bool) table {
 	return t
 }
 
-// timeColumns are the figures of a Times.
-func timeColumns[R any](of func(R) *Times) []column[R] {
-	cell := func(pick func(Times) float64) func(R) string {
-		return func(r R) string { return maybe(of(r), func(t Times) string { return figure(pick(t)) }) }
-	}
-	return []column[R]{
-		{"MIN(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Min })},
-		{"P50(us)", numeric, cell(func(t Times) float64 { return t.P50 })},
-		{"P90(us)", numeric, cell(func(t Times) float64 { return t.P90 })},
-		{"P99(us)", numeric, cell(func(t Times) float64 { return t.P99 })},
-		{"MAX(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Max })},
-		{"MEAN(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Mean })},
-	}
-}
-
 // extent writes sizes as in 16x16, without the ones at the end.
 func extent(sizes []int) string {
 	parts := make([]string, len(sizes))

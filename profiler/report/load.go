@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"reflect"
 	"strconv"
 	"strings"
@@ -13,13 +12,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"gopkg.in/yaml.v3"
 )
-
-// MaxFileBytes bounds a report or log that is read.
-const MaxFileBytes = 256 << 20
 
 // kinds lists every kind of result that a saved report can hold.
 func kinds() []Results {
@@ -32,23 +26,6 @@ func kinds() []Results {
 
 // ErrNotAReport is wrapped by the error for a text that does not claim to be a report.
 var ErrNotAReport = errors.New("not a gpuctl report in YAML or JSON")
-
-// ReadText returns a file's content as UTF-8, whatever byte-order mark it starts with. The name - is stdin.
-func ReadText(name string, stdin io.Reader) ([]byte, error) {
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }()
-		stdin = file
-	}
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(stdin, unicode.BOMOverride(transform.Nop)), MaxFileBytes+1))
-	if err == nil && len(text) > MaxFileBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB, which is the limit", name, MaxFileBytes>>20)
-	}
-	return text, err
-}
 
 // Parse reads a report that was saved as JSON or YAML.
 func Parse(text []byte) (*Report, error) {

@@ -135,19 +135,11 @@ func (runs PlanRuns) measurements() (all []Measurement) {
 }
 
 func (runs PlanRuns) table(wide bool) table {
-	time := func(pick func(*Times) float64) func(PlanRun) string {
-		return func(r PlanRun) string {
-			if r.TimeUs == nil {
-				return ""
-			}
-			return figure(pick(r.TimeUs))
-		}
-	}
 	peer := ""
 	for _, r := range runs {
 		peer = cmp.Or(peer, Printable(r.peer().Library))
 	}
-	return tableOf(runs, wide, []column[PlanRun]{
+	return tableOf(runs, wide, slices.Concat([]column[PlanRun]{
 		{"RUN", numeric | optional, func(r PlanRun) string { return count(r.Run) }},
 		{"PLAN", 0, func(r PlanRun) string { return r.Plan }},
 		{"COLLECTIVE", wideOnly, func(r PlanRun) string { return r.Collective }},
@@ -160,12 +152,7 @@ func (runs PlanRuns) table(wide bool) table {
 		{"PACKET", wideOnly | optional, func(r PlanRun) string { return r.Packet }},
 		{"WORKERS", numeric | wideOnly | optional, func(r PlanRun) string { return count(r.Workers) }},
 		{"SAMPLES", numeric | wideOnly, func(r PlanRun) string { return count(r.Samples) }},
-		{"MIN(us)", numeric | wideOnly, time(func(t *Times) float64 { return t.Min })},
-		{"P50(us)", numeric, time(func(t *Times) float64 { return t.P50 })},
-		{"P90(us)", numeric | wideOnly, time(func(t *Times) float64 { return t.P90 })},
-		{"P99(us)", numeric, time(func(t *Times) float64 { return t.P99 })},
-		{"MAX(us)", numeric | wideOnly, time(func(t *Times) float64 { return t.Max })},
-		{"MEAN(us)", numeric | wideOnly, time(func(t *Times) float64 { return t.Mean })},
+	}, timeColumns(func(r PlanRun) *Times { return r.TimeUs }), []column[PlanRun]{
 		{"ALGBW(GB/s)", numeric, func(r PlanRun) string { return maybe(r.AlgBWGBps, figure) }},
 		{"BUSBW(GB/s)", numeric, func(r PlanRun) string { return maybe(r.BusBWGBps, figure) }},
 		{"WRONG", numeric, func(r PlanRun) string {
@@ -183,7 +170,7 @@ func (runs PlanRuns) table(wide bool) table {
 		}},
 		{"FILE", wideOnly | optional, func(r PlanRun) string { return r.File }},
 		{"NOTES", optional, PlanRun.notes},
-	})
+	}))
 }
 
 func maybe[T any](value *T, write func(T) string) string {

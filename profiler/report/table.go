@@ -67,6 +67,21 @@ func tableOf[R any](results []R, wide bool, columns []column[R]) table {
 	return t
 }
 
+// timeColumns are the figures of a Times.
+func timeColumns[R any](of func(R) *Times) []column[R] {
+	cell := func(pick func(Times) float64) func(R) string {
+		return func(r R) string { return maybe(of(r), func(t Times) string { return figure(pick(t)) }) }
+	}
+	return []column[R]{
+		{"MIN(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Min })},
+		{"P50(us)", numeric, cell(func(t Times) float64 { return t.P50 })},
+		{"P90(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.P90 })},
+		{"P99(us)", numeric, cell(func(t Times) float64 { return t.P99 })},
+		{"MAX(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Max })},
+		{"MEAN(us)", numeric | wideOnly, cell(func(t Times) float64 { return t.Mean })},
+	}
+}
+
 // count writes a number that is absent when it is 0.
 func count[N int | int64](n N) string {
 	if n == 0 {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"gpuctl/cmd/internal/textfile"
 	"gpuctl/profiler/report"
 )
 
@@ -47,7 +48,7 @@ func Load(path string, stdin io.Reader) (runs []Run, findings []report.Finding, 
 	}
 	seen := map[[sha256.Size]byte]string{}
 	for _, file := range files {
-		text, err := report.ReadText(file, stdin)
+		text, err := textfile.Read(file, stdin, textfile.ReportBytes)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -10,6 +10,7 @@ import (
 	"gpuctl/gpu/cluster"
 	"gpuctl/gpu/collective"
 	"gpuctl/gpu/devices"
+	"gpuctl/gpu/model"
 	"gpuctl/profiler/report"
 )
 
@@ -31,7 +32,7 @@ func Examine(libraries devices.Options, expectedGPUs int) report.Checks {
 		hostEngine(),
 		outcome("CUDA driver", "CUDA "+machine.CUDAVersion, machine.CUDAError, getDriver, "run-plan and tune-plans on GPUs"),
 		outcome("NVML", "it answers", errors.Join(machine.NVMLError, listErr), "it comes with NVIDIA's driver", "GPUs in get devices and top"),
-		mpi(), nccl(), vulkan(), glslCompiler(),
+		mpi(), nccl(), libTorch(), vulkan(), glslCompiler(),
 	}
 	usable := 0
 	for _, d := range list[1:] {
@@ -77,6 +78,14 @@ func mpi() report.Check {
 func nccl() report.Check {
 	version, err := collective.NCCLVersion()
 	return outcome("NCCL", version, err, "put libnccl.so.2 on the library path, or name it with --nccl-library", "run-plan --against nccl")
+}
+
+func libTorch() report.Check {
+	c := outcome("libtorch", model.FindLibTorch(), nil, "", "bench-model on PyTorch exports")
+	if c.Detail == "" {
+		c.Status, c.Detail, c.Fix = Missing, "it is not in the active environment", "activate one that has PyTorch, or name its folder with --libtorch"
+	}
+	return c
 }
 
 func health(d report.DeviceStatus) report.Check {

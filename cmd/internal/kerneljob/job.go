@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -16,7 +15,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"gpuctl/cmd/internal/exit"
-	"gpuctl/profiler/report"
+	"gpuctl/cmd/internal/textfile"
 )
 
 const (
@@ -27,9 +26,7 @@ const (
 // Limits of a job.
 const (
 	// The YAML parser takes about 100 times a job's size in memory.
-	mostJobBytes    = 1 << 20
-	mostShaderBytes = 16 << 20
-	mostVariants    = 256
+	mostVariants = 256
 	// Each takes up to three allocations, and Vulkan promises only 4096.
 	mostTensors = 1000
 	// mostOps counts the steps of all variants, with repeats unrolled.
@@ -50,7 +47,7 @@ type Job struct {
 
 // Load reads a job and the files that it names. The path - is stdin.
 func Load(path string, stdin io.Reader) (*Job, error) {
-	text, err := readText(path, stdin, mostJobBytes)
+	text, err := textfile.Read(path, stdin, textfile.JobBytes)
 	if err != nil {
 		return nil, exit.With(exit.Usage, err)
 	}
@@ -63,24 +60,6 @@ func Load(path string, stdin io.Reader) (*Job, error) {
 		return nil, r.err
 	}
 	return r.Job, nil
-}
-
-// readText is report.ReadText with a lower limit on the file's size.
-func readText(path string, stdin io.Reader, most int64) ([]byte, error) {
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }()
-		stdin = file
-	}
-	limited := &io.LimitedReader{R: stdin, N: most + 1}
-	text, err := report.ReadText("-", limited)
-	if limited.N == 0 {
-		return nil, fmt.Errorf("%s is larger than %d MiB, which is the limit; data belongs in tensor files", path, most>>20)
-	}
-	return text, err
 }
 
 func parse(text []byte) (*yaml.Node, error) {

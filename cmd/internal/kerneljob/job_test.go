@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/textfile"
 	"gpuctl/gpu/tensor"
 )
 
@@ -68,7 +69,7 @@ func TestMistakesGiveTheirLine(t *testing.T) {
 		{"count: 3", "count: 1GiB", `:5: "1GiB" has a unit`},
 		{"count: 3", "count: 3, Count: 4", `:5: "count" is given twice`},
 		{"steps:", "# caf\xe9\nsteps:", "line 6 is not UTF-8"},
-		{"steps:", strings.Repeat("#", mostJobBytes), "larger than 1 MiB"},
+		{"steps:", strings.Repeat("#", textfile.JobBytes), "larger than 1 MiB"},
 		{"s.comp", "/dev/zero", ":7: /dev/zero is larger than 16 MiB"},
 		{"count: 3", "count: 0", "0 is not a whole number"},
 		{"count: 3", "shape: [1e12, 1e12]", ":5: tensor other"},

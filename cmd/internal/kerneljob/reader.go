@@ -12,13 +12,14 @@ import (
 
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/cmd/internal/suggest"
+	"gpuctl/cmd/internal/textfile"
 	"gpuctl/profiler/report"
 )
 
 // Aliases can make a small file endless, so nesting and the nodes visited are bounded.
 const (
 	mostDepth = 16
-	mostNodes = 2 * mostJobBytes
+	mostNodes = 2 * textfile.JobBytes
 )
 
 // reader builds a Job from YAML. It keeps the first error, after which its methods return

@@ -8,10 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/gpu/compute"
+	"gpuctl/gpu/devices"
 	"gpuctl/profiler/report"
 )
 
@@ -42,11 +41,7 @@ func (j *Job) at(line int, err error) error {
 
 // checkRoom comes before any allocation, since the kernel kills a process that touches more memory than there is.
 func (r *runner) checkRoom() error {
-	var machine unix.Sysinfo_t
-	if err := unix.Sysinfo(&machine); err != nil {
-		return err
-	}
-	total := int64(machine.Totalram) * int64(machine.Unit)
+	total := devices.FreeHostBytes()
 	left := total
 	for _, a := range r.tensors {
 		copies := 1
@@ -57,7 +52,7 @@ func (r *runner) checkRoom() error {
 			copies++
 		}
 		if left -= int64(copies * a.count * a.dtype.Size()); left < 0 {
-			return exit.Errorf(exit.Usage, "%s:%d: with tensor %s, the job needs more than this machine's %s of memory", r.path, a.line, a.name, report.ReadableSize(total))
+			return exit.Errorf(exit.Usage, "%s:%d: with tensor %s, the job needs more than the %s of memory that is free", r.path, a.line, a.name, report.ReadableSize(total))
 		}
 	}
 	return nil

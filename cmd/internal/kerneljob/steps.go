@@ -10,6 +10,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
+	"gpuctl/cmd/internal/textfile"
 	"gpuctl/gpu/compute"
 	"gpuctl/profiler/report"
 )
@@ -168,7 +169,7 @@ func (r *reader) counts(node *yaml.Node, what string) (counts []setting) {
 func (r *reader) source(node *yaml.Node) compute.Source {
 	path := r.file(node)
 	if _, known := r.shaders[path]; !known && r.err == nil {
-		text, err := readText(path, strings.NewReader(""), mostShaderBytes)
+		text, err := textfile.Read(path, nil, textfile.ShaderBytes)
 		if r.shaders[path] = string(text); err != nil {
 			r.fail(node, "%w", err)
 		}

@@ -11,11 +11,10 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"gpuctl/cmd/internal/exit"
 	"gpuctl/cmd/internal/pending"
 	"gpuctl/cmd/internal/suggest"
+	"gpuctl/gpu/devices"
 	"gpuctl/gpu/tensor"
 )
 
@@ -204,12 +203,8 @@ func (w *worker) settle(given []tensor.Tensor) ([]tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	var machine unix.Sysinfo_t
-	if err := unix.Sysinfo(&machine); err != nil {
-		return nil, err
-	}
 	// Each thread has a copy, and two more pass through the host.
-	room := int64(machine.Totalram) * int64(machine.Unit) / int64(w.options(nil).Runtimes+2)
+	room := devices.FreeHostBytes() / int64(w.options(nil).Runtimes+2)
 	for i, in := range w.model.Inputs {
 		t := &given[i]
 		t.Shape, t.DType = shapes[i], cmp.Or(t.DType, in.DType)

@@ -61,8 +61,8 @@ func dtypeOf(code int32) tensor.DType {
 	return cmp.Or(t.dtype, tensor.DType(fmt.Sprint("ScalarType ", code)))
 }
 
-// findTorch returns the folder of libtorch in the active Python or conda environment, or "". It runs no Python.
-func findTorch() string {
+// FindTorch returns the folder of libtorch in the active Python or conda environment, or "". It runs no Python.
+func FindTorch() string {
 	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
 	for _, name := range []string{"python", "python3"} {
 		if python, err := exec.LookPath(name); err == nil {
@@ -90,10 +90,10 @@ type Torch struct {
 	Path string
 }
 
-// OpenTorch loads libtorch from a folder, or else from findTorch's, or else from the loader's path.
+// OpenTorch loads libtorch from a folder, or else from FindTorch's, or else from the loader's path.
 func OpenTorch(folder string, device Device) (*Torch, error) {
 	if folder == "" {
-		folder = findTorch()
+		folder = FindTorch()
 	}
 	t := &Torch{Device: device, Path: cpuLibrary}
 	if folder != "" {
@@ -107,8 +107,8 @@ func OpenTorch(folder string, device Device) (*Torch, error) {
 		}
 	}
 	var err error
-	if t.library, err = native.OpenLazily(t.Path); err != nil && strings.HasPrefix(err.Error(), cpuLibrary+": cannot open") {
-		return nil, fmt.Errorf("AOTInductor is %w: %s was not found; activate the environment that has PyTorch, or name its folder with --libtorch", gpu.ErrNotSupported, cpuLibrary)
+	if t.library, err = native.OpenLazily(t.Path); errors.Is(err, native.ErrNotFound) {
+		return nil, fmt.Errorf("AOTInductor is %w: %w; activate the environment that has PyTorch, or name its folder with --libtorch", gpu.ErrNotSupported, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("loading libtorch: %w", err)
 	}

@@ -1,8 +1,5 @@
 #include "binding.h"
 
-#include <dlfcn.h>
-#include <stdio.h>
-
 static CUresult leave(struct caller caller, CUresult result) {
     CUcontext left;
     CUresult popped = caller.context ? caller.driver->cuCtxPopCurrent_v2(&left) : 0;
@@ -16,22 +13,6 @@ static CUresult leave(struct caller caller, CUresult result) {
     }
 DRIVER_CALLS(X)
 #undef X
-
-int gpuctl_load_driver(struct driver *driver, const char *path, char *why, size_t room) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
-        snprintf(why, room, "%s", dlerror());
-        return 0;
-    }
-#define X(symbol, parameters, arguments)                                              \
-    if (!(driver->symbol = dlsym(library, #symbol))) {                                \
-        snprintf(why, room, "it lacks " #symbol "; CUDA 11.4 or later is needed");    \
-        return 0;                                                                     \
-    }
-    DRIVER_CALLS(X)
-#undef X
-    return 1;
-}
 
 CUresult gpuctl_load_module(struct caller caller, CUmodule *module, const char *text, char *log, size_t room) {
     enum { ERROR_LOG_BUFFER = 5, ERROR_LOG_BUFFER_SIZE_BYTES = 6 };

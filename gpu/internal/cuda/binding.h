@@ -10,6 +10,9 @@ struct driver {
 #undef X
 };
 
+#define SYMBOL(name, ...) #name " "
+#define DRIVER_SYMBOLS DRIVER_CALLS(SYMBOL)
+
 // A context of 0 is none.
 struct caller {
     const struct driver *driver;
@@ -19,9 +22,6 @@ struct caller {
 #define X(name, parameters, arguments) CUresult gpuctl_##name(struct caller caller, UNWRAP parameters);
 DRIVER_CALLS(X)
 #undef X
-
-// Fills in the functions. If it cannot, it writes why and returns 0. The library stays loaded.
-int gpuctl_load_driver(struct driver *driver, const char *path, char *why, size_t room);
 
 CUresult gpuctl_load_module(struct caller caller, CUmodule *module, const char *text, char *log, size_t room);
 

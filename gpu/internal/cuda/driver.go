@@ -4,7 +4,6 @@ package cuda
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
 #include <stdlib.h>
 #include "binding.h"
 */
@@ -14,10 +13,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 	"unsafe"
 
 	"gpuctl/gpu"
+	"gpuctl/gpu/internal/native"
 )
 
 const defaultLibrary = "libcuda.so.1"
@@ -36,6 +35,8 @@ var ErrOutOfMemory = errors.New("out of device memory")
 // Driver is a loaded and initialised libcuda.
 type Driver struct {
 	caller C.struct_caller
+	// Library is for calls that a loop in C makes.
+	Library native.Library
 	// Version is the CUDA version that the driver supports, such as 12.8.
 	Version string
 	// Devices counts the visible GPUs, and is at least 1.
@@ -55,15 +56,16 @@ func Open(path string) (*Driver, error) {
 }
 
 func (d *Driver) start(path string) error {
-	library := cmp.Or(path, defaultLibrary)
-	var why [1024]C.char
-	if C.gpuctl_load_driver(d.caller.driver, cString(library), &why[0], C.size_t(len(why))) == 0 {
-		cause := C.GoString(&why[0])
-		if path == "" && strings.HasPrefix(cause, defaultLibrary+": cannot open") {
-			return fmt.Errorf("CUDA is %w: no NVIDIA driver (%s) was found", gpu.ErrNotSupported, library)
-		}
-		return fmt.Errorf("loading the NVIDIA driver %s: %s", library, cause)
+	library, err := native.Open(cmp.Or(path, defaultLibrary))
+	if path == "" && errors.Is(err, native.ErrNotFound) {
+		return fmt.Errorf("CUDA is %w: no NVIDIA driver (%s) was found", gpu.ErrNotSupported, defaultLibrary)
+	} else if err != nil {
+		return fmt.Errorf("loading the NVIDIA driver: %w", err)
 	}
+	if err := library.Bind(unsafe.Pointer(d.caller.driver), C.DRIVER_SYMBOLS); err != nil {
+		return fmt.Errorf("loading the NVIDIA driver: %w; CUDA 11.4 or later is needed", err)
+	}
+	d.Library = library
 	var version, count C.int
 	if result := C.gpuctl_cuInit(d.caller, 0); result != noDevice {
 		if err := d.check("cuInit", result); err != nil {

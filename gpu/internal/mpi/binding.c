@@ -1,6 +1,5 @@
 #include "binding.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -58,24 +57,14 @@ static bool refuse(struct library *mpi, const char *why) {
     return false;
 }
 
-bool gpuctl_mpi_load(struct library *mpi, const char *path) {
-    // Open MPI's plug-ins look for its symbols in the global scope.
-    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
-    if (!library) return refuse(mpi, dlerror());
-#define X(name, parameters) \
-    if (!(mpi->name = dlsym(library, #name))) return refuse(mpi, dlerror());
-    LIBRARY_CALLS(X)
-#undef X
-    bool open_mpi = dlsym(library, "ompi_mpi_comm_world");
-    // Only MPICH's kin have this. Another interface would take our numbers for addresses.
-    if (!open_mpi && !dlsym(library, "MPIR_Dup_fn")) return refuse(mpi, "it has neither Open MPI's nor MPICH's binary interface");
-#define X(field, name, symbol, number) mpi->field = open_mpi ? (uintptr_t)dlsym(library, #symbol) : number;
+void gpuctl_mpi_adapt(struct library *mpi, bool open_mpi) {
+#define X(field, name, symbol, number) mpi->field = open_mpi ? mpi->field : number;
     LIBRARY_HANDLES(X)
 #undef X
     mpi->in_place = open_mpi ? OPEN_MPI_IN_PLACE : MPICH_IN_PLACE;
     mpi->tag_word = open_mpi ? OPEN_MPI_TAG_WORD : MPICH_TAG_WORD;
     int length;
-    return mpi->MPI_Get_library_version(mpi->text, &length) == 0;
+    mpi->MPI_Get_library_version(mpi->text, &length);
 }
 
 bool gpuctl_mpi_start(struct library *mpi) {

@@ -15,11 +15,18 @@ struct library {
     // The first error of any call.
     int failure;
     struct transport control, data;
-    // The library's version, or else why it did not load.
+    // The library's version, or else why it did not start.
     char text[TEXT_BYTES];
 };
 
-bool gpuctl_mpi_load(struct library *mpi, const char *path);
+// The structure starts with these, in this order.
+#define FUNCTION_SYMBOL(name, parameters) #name " "
+#define HANDLE_SYMBOL(field, name, symbol, number) #symbol " "
+#define MPICH_SYMBOLS LIBRARY_CALLS(FUNCTION_SYMBOL)
+#define OPEN_MPI_SYMBOLS MPICH_SYMBOLS LIBRARY_HANDLES(HANDLE_SYMBOL)
+
+// Fills in the numbers and the version, once the symbols are there.
+void gpuctl_mpi_adapt(struct library *mpi, bool open_mpi);
 bool gpuctl_mpi_start(struct library *mpi);
 void gpuctl_mpi_finalize(struct library *mpi);
 void gpuctl_mpi_abort(struct library *mpi, int code);

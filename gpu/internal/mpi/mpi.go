@@ -3,7 +3,6 @@ package mpi
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
 #include <stdlib.h>
 #include "binding.h"
 */
@@ -19,6 +18,7 @@ import (
 	"unsafe"
 
 	"gpuctl/gpu"
+	"gpuctl/gpu/internal/native"
 	"gpuctl/gpu/tensor"
 )
 
@@ -38,21 +38,37 @@ type Library struct {
 
 // Load opens the first of some libraries that exists. If none does, the error wraps gpu.ErrNotSupported.
 func Load(names ...string) (*Library, error) {
-	l := &Library{c: (*C.struct_library)(C.calloc(1, C.sizeof_struct_library))}
 	for _, name := range names {
-		path := C.CString(name)
-		loaded := C.gpuctl_mpi_load(l.c, path)
-		C.free(unsafe.Pointer(path))
-		if loaded {
-			line, _, _ := strings.Cut(strings.ReplaceAll(l.text(), ", package", "\n"), "\n")
-			l.Version = strings.Join(strings.Fields(line), " ")
+		l, err := load(name)
+		if err == nil {
 			return l, nil
-		}
-		if !strings.HasPrefix(l.text(), name+": cannot open") {
-			return nil, fmt.Errorf("loading %s: %s", name, l.text())
+		} else if !errors.Is(err, native.ErrNotFound) {
+			return nil, fmt.Errorf("loading %s: %w", name, err)
 		}
 	}
 	return nil, fmt.Errorf("MPI is %w: none of %s was found", gpu.ErrNotSupported, strings.Join(names, ", "))
+}
+
+func load(path string) (*Library, error) {
+	library, err := native.OpenGlobally(path)
+	if err != nil {
+		return nil, err
+	}
+	symbols, openMPI := C.MPICH_SYMBOLS, library.Func("ompi_mpi_comm_world").Exists()
+	if openMPI {
+		symbols = C.OPEN_MPI_SYMBOLS
+	} else if !library.Func("MPIR_Dup_fn").Exists() {
+		// Only MPICH's kin have that. Another interface would take our numbers for addresses.
+		return nil, errors.New("it has neither Open MPI's nor MPICH's binary interface")
+	}
+	l := &Library{c: (*C.struct_library)(C.calloc(1, C.sizeof_struct_library))}
+	if err := library.Bind(unsafe.Pointer(l.c), symbols); err != nil {
+		return nil, err
+	}
+	C.gpuctl_mpi_adapt(l.c, C.bool(openMPI))
+	line, _, _ := strings.Cut(strings.ReplaceAll(l.text(), ", package", "\n"), "\n")
+	l.Version = strings.Join(strings.Fields(line), " ")
+	return l, nil
 }
 
 func (l *Library) text() string { return C.GoString(&l.c.text[0]) }

@@ -23,7 +23,7 @@ func TestDeclarationsMatchTheRealHeaders(t *testing.T) {
 }
 
 func TestALibraryThatIsNotMPIIsRefused(t *testing.T) {
-	if _, err := Load("libmissing.so", "libm.so.6"); err == nil || !strings.Contains(err.Error(), "MPI_Get_library_version") {
+	if _, err := Load("libmissing.so", "libm.so.6"); err == nil || !strings.Contains(err.Error(), "neither Open MPI") {
 		t.Errorf("got %v", err)
 	}
 }

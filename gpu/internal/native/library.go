@@ -1,5 +1,5 @@
-// Package native calls the C functions of libraries that are loaded at run time, once
-// or in a timed loop. It serves functions that take integers and pointers, and return an int.
+// Package native loads every library that gpuctl opens at run time, and calls C functions, once
+// or in a timed loop. Calls serve functions that take integers and pointers, and return an int.
 package native
 
 /*
@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+	"strings"
 	"unsafe"
 )
 
@@ -27,11 +28,19 @@ func Open(path string) (Library, error) { return open(path, C.RTLD_NOW|C.RTLD_LO
 // OpenLazily binds a library's own calls when it makes them, which loads a large one sooner.
 func OpenLazily(path string) (Library, error) { return open(path, C.RTLD_LAZY|C.RTLD_LOCAL) }
 
+// OpenGlobally lets the library's plug-ins find its symbols.
+func OpenGlobally(path string) (Library, error) { return open(path, C.RTLD_NOW|C.RTLD_GLOBAL) }
+
+// ErrNotFound matches the error for a library that is absent, as opposed to broken.
+var ErrNotFound = errors.New("was not found")
+
 func open(path string, flags C.int) (Library, error) {
 	var why [2048]C.char
 	handle := C.gpuctl_native_open(cString(path), flags, &why[0], C.size_t(len(why)))
-	if handle == 0 {
-		return Library{}, errors.New(C.GoString(&why[0]))
+	if cause := C.GoString(&why[0]); handle == 0 && strings.HasPrefix(cause, path+": cannot open shared object file: No such file") {
+		return Library{}, fmt.Errorf("%s %w", path, ErrNotFound)
+	} else if handle == 0 {
+		return Library{}, errors.New(cause)
 	}
 	return Library{handle}, nil
 }
@@ -51,6 +60,18 @@ type Func struct {
 // Func looks up a function.
 func (l Library) Func(name string) Func {
 	return Func{name, uintptr(C.gpuctl_native_find(l.handle, cString(name)))}
+}
+
+// Bind fills a C structure of nothing but pointers with the addresses of symbols, which are separated by spaces.
+func (l Library) Bind(table unsafe.Pointer, symbols string) error {
+	names := strings.Fields(symbols)
+	addresses := unsafe.Slice((*uintptr)(table), len(names))
+	for i, name := range names {
+		if addresses[i] = l.Func(name).Address; addresses[i] == 0 {
+			return fmt.Errorf("it lacks %s", name)
+		}
+	}
+	return nil
 }
 
 // Exists reports whether the function can be called.

@@ -1,21 +1,9 @@
 #include "binding.h"
 
-#include <dlfcn.h>
-#include <stdio.h>
-
 #define X(name, parameters, arguments) \
     ncclResult_t gpuctl_##name(struct nccl *nccl, EXPAND parameters) { return nccl->name arguments; }
 NCCL_CALLS(X)
 #undef X
-
-bool gpuctl_nccl_load(struct nccl *nccl, const char *path) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-#define X(name, ...) &&(nccl->name = dlsym(library, #name))
-    if (library NCCL_CALLS(X) X(ncclGroupStart) X(ncclGroupEnd) X(ncclGetErrorString)) return true;
-#undef X
-    snprintf(nccl->why, sizeof nccl->why, "%s", dlerror());
-    return false;
-}
 
 ncclResult_t gpuctl_nccl_group(struct nccl *nccl, bool start) { return start ? nccl->ncclGroupStart() : nccl->ncclGroupEnd(); }
 

@@ -10,11 +10,11 @@ struct nccl {
 #undef X
     ncclResult_t (*ncclGroupStart)(void), (*ncclGroupEnd)(void);
     const char *(*ncclGetErrorString)(ncclResult_t);
-    char why[1024];
 };
 
-// Fills in the functions, or else why. The library stays loaded.
-bool gpuctl_nccl_load(struct nccl *nccl, const char *path);
+#define SYMBOL(name, ...) #name " "
+#define NCCL_SYMBOLS NCCL_CALLS(SYMBOL) "ncclGroupStart ncclGroupEnd ncclGetErrorString"
+
 ncclResult_t gpuctl_nccl_group(struct nccl *nccl, bool start);
 const char *gpuctl_nccl_error(struct nccl *nccl, ncclResult_t result);
 

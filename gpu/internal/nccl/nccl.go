@@ -3,7 +3,6 @@ package nccl
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra
-#cgo LDFLAGS: -ldl
 #include <stdlib.h>
 #include "binding.h"
 */
@@ -14,10 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"strings"
 	"unsafe"
 
 	"gpuctl/gpu"
+	"gpuctl/gpu/internal/native"
 	"gpuctl/gpu/tensor"
 	"gpuctl/plans/program"
 )
@@ -33,17 +32,19 @@ type Library struct {
 
 // Load opens the library at path, or else the system's. If there is none, the error wraps gpu.ErrNotSupported.
 func Load(path string) (*Library, error) {
-	l, name := &Library{c: &C.struct_nccl{}}, C.CString(cmp.Or(path, defaultLibrary))
-	defer C.free(unsafe.Pointer(name))
-	if !C.gpuctl_nccl_load(l.c, name) {
-		why := C.GoString(&l.c.why[0])
-		if strings.HasPrefix(why, defaultLibrary+": cannot open") {
-			return nil, fmt.Errorf("NCCL is %w: %s was not found", gpu.ErrNotSupported, defaultLibrary)
-		}
-		return nil, errors.New("loading NCCL: " + why)
+	library, err := native.Open(cmp.Or(path, defaultLibrary))
+	if path == "" && errors.Is(err, native.ErrNotFound) {
+		return nil, fmt.Errorf("NCCL is %w: %w", gpu.ErrNotSupported, err)
+	}
+	l := &Library{c: &C.struct_nccl{}}
+	if err == nil {
+		err = library.Bind(unsafe.Pointer(l.c), C.NCCL_SYMBOLS)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("loading NCCL: %w", err)
 	}
 	var v C.int
-	err := l.check("ncclGetVersion", C.gpuctl_ncclGetVersion(l.c, &v))
+	err = l.check("ncclGetVersion", C.gpuctl_ncclGetVersion(l.c, &v))
 	l.Version = fmt.Sprintf("NCCL %d.%d.%d", v/10000, v/100%100, v%100)
 	return l, err
 }

@@ -7,10 +7,7 @@ package vulkan
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl
-#include <dlfcn.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 typedef uint64_t word;
@@ -20,13 +17,6 @@ _Static_assert(sizeof(void *) == sizeof(word), "every argument must fit one regi
 // a function ignores arguments beyond its own. So one signature serves them all.
 static word invoke(word function, word a, word b, word c, word d, word e, word f, word g, word h, word i, word j) {
     return ((word (*)(word, word, word, word, word, word, word, word, word, word))function)(a, b, c, d, e, f, g, h, i, j);
-}
-
-static word load(char *why, size_t room) {
-    void *library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
-    void *resolver = library ? dlsym(library, "vkGetInstanceProcAddr") : NULL;
-    if (!resolver) snprintf(why, room, "%s", dlerror());
-    return (word)resolver;
 }
 */
 import "C"
@@ -39,6 +29,7 @@ import (
 	"unsafe"
 
 	"gpuctl/gpu"
+	"gpuctl/gpu/internal/native"
 )
 
 // word is an argument of a call: a number, a handle or an address.
@@ -51,16 +42,17 @@ var (
 )
 
 // loadLibrary returns vkGetInstanceProcAddr. The library stays loaded.
-func loadLibrary() (word, error) {
-	var why [1024]C.char
-	if resolver := C.load(&why[0], C.size_t(len(why))); resolver != 0 {
-		return word(resolver), nil
-	}
-	cause := C.GoString(&why[0])
-	if strings.HasPrefix(cause, "libvulkan.so.1: cannot open") {
+func loadLibrary() (resolver word, err error) {
+	library, err := native.Open("libvulkan.so.1")
+	if errors.Is(err, native.ErrNotFound) {
 		return 0, fmt.Errorf("compute through Vulkan is %w: the loader (libvulkan.so.1) was not found; on Debian it is in libvulkan1", gpu.ErrNotSupported)
+	} else if err == nil {
+		err = library.Bind(unsafe.Pointer(&resolver), "vkGetInstanceProcAddr")
 	}
-	return 0, fmt.Errorf("loading Vulkan: %s", cause)
+	if err != nil {
+		return 0, fmt.Errorf("loading Vulkan: %w", err)
+	}
+	return resolver, nil
 }
 
 func invoke(function word, args ...word) word {

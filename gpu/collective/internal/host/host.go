@@ -17,6 +17,7 @@ import (
 
 	"gpuctl/gpu"
 	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/gpu/internal/machine"
 )
 
 // Options override what Open would choose.
@@ -54,7 +55,7 @@ func Open(options Options) (*Backend, error) {
 		return nil, fmt.Errorf("%s kernels: %w", options.Kernels, gpu.ErrNotSupported)
 	}
 	if len(options.CPUs) == 0 {
-		options.CPUs = UsableCPUs()
+		options.CPUs = machine.UsableCPUs()
 	}
 	cpus := make([]C.int32_t, len(options.CPUs))
 	for i, cpu := range options.CPUs {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpuctl/gpu/collective/internal/backend"
+	"gpuctl/gpu/internal/machine"
 )
 
 const (
@@ -98,7 +99,7 @@ func (b *Backend) Fits(jobs ...backend.Job) (bool, error) {
 		}
 	}
 	const headroom = 0.95
-	return need <= headroom*float64(thisMachine().freeBytes()), nil
+	return need <= headroom*float64(machine.FreeBytes()), nil
 }
 
 func (m *memory) Address() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(m.data))) }

@@ -1,4 +1,5 @@
-package host
+// Package machine says how many CPUs and how much memory this process may use, also inside a container.
+package machine
 
 import (
 	"fmt"
@@ -12,8 +13,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"gpuctl/gpu/cluster"
 )
 
 // machine reads limits from the proc and sys folders of a root file system.
@@ -32,26 +31,6 @@ func UsableCPUs() []int {
 		}
 	}
 	return thisMachine().chooseCPUs(allowed)
-}
-
-// ShareCPUs deals out the CPUs of each machine to the processes that may use them. One that gets
-// none must share. All get as many as the poorest, so that they can place each other's blocks.
-func ShareCPUs(usable [][]int, processes []cluster.Process) [][]int {
-	shares, taken := make([][]int, len(usable)), map[[2]int]bool{}
-	for round := 0; ; round++ {
-		for i, cpus := range usable {
-			at := slices.IndexFunc(cpus, func(cpu int) bool { return !taken[[2]int{processes[i].Machine, cpu}] })
-			if at < 0 && round > 0 {
-				for i := range shares {
-					shares[i] = shares[i][:round]
-				}
-				return shares
-			} else if at < 0 {
-				at = i % len(cpus)
-			}
-			shares[i], taken[[2]int{processes[i].Machine, cpus[at]}] = append(shares[i], cpus[at]), true
-		}
-	}
 }
 
 // chooseCPUs puts one thread of each physical core first, and cuts the list to the quota.
@@ -76,7 +55,9 @@ func (m machine) chooseCPUs(allowed []int) []int {
 	return append(first, siblings...)[:count]
 }
 
-// freeBytes returns how much more memory the process can use without being killed for it.
+// FreeBytes returns how much more memory the process can use without being killed for it.
+func FreeBytes() int64 { return thisMachine().freeBytes() }
+
 func (m machine) freeBytes() int64 {
 	free := int64(math.MaxInt64)
 	if kib := numberAfter(m.fields("proc/meminfo"), "MemAvailable:"); kib > 0 {

@@ -1,0 +1,41 @@
+// Package textfile reads the text files that people give gpuctl, as their editors and shells save them.
+package textfile
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The limits, by kind of file.
+const (
+	ReportBytes = 256 << 20
+	ShaderBytes = 16 << 20
+	JobBytes    = 1 << 20
+	ConfigBytes = 1 << 20
+)
+
+// Read returns a file's content as UTF-8, whatever byte-order mark it starts with. Given a stdin, the name - means that.
+func Read(name string, stdin io.Reader, mostBytes int64) ([]byte, error) {
+	tooLarge := fmt.Errorf("%s is larger than %d MiB, which is the limit", name, mostBytes>>20)
+	if name != "-" || stdin == nil {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		if info, err := file.Stat(); err == nil && info.Size() > mostBytes {
+			return nil, tooLarge
+		}
+		stdin = file
+	}
+	limited := &io.LimitedReader{R: stdin, N: mostBytes + 1}
+	text, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
+	if limited.N == 0 {
+		return nil, tooLarge
+	}
+	return text, err
+}
