@@ -25,7 +25,6 @@ const (
 
 // Limits of a job.
 const (
-	// The YAML parser takes about 100 times a job's size in memory.
 	mostVariants = 256
 	// Each takes up to three allocations, and Vulkan promises only 4096.
 	mostTensors = 1000

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// The limits, by kind of file.
+// The limits, by kind of file. The YAML parser takes about 100 times a file's size in memory.
 const (
 	ReportBytes = 256 << 20
 	ShaderBytes = 16 << 20
