@@ -107,7 +107,7 @@ Exit codes: 0 passed, 1 the tool or machine failed, 2 bad usage or input file,
 	root.SetFlagErrorFunc(suggestFlag)
 	root.AddCommand(
 		newRunPlan(in), newVerifyPlan(in), newCompilePlan(in), newGenPlan(in), newTunePlans(in),
-		newBenchModel(in), newRunKernel(in), newTraceMem(in),
+		newBenchModel(in), newRunKernel(in), newTraceMem(in), newTraceComm(in),
 		group("get", "List things", newGetPlans(in), newGetDevices(in)),
 		group("describe", "Show one thing in detail", newDescribePlan(in), newDescribeDevice(in), newDescribeModel(in)),
 		newTop(in), newDoctor(in), newCompare(in), newShow(in), newVersion(in),

@@ -142,22 +142,21 @@ func TestNVMLsGapIsUnattributed(t *testing.T) {
 	printed, pid, readings := make(pidWriter, 1), 0, []int64{5000, 9000, 9000, 4000}
 	o := traceProgram(t, Program{
 		Args: []string{gputest.DriverProgram(t, gputest.MemoryDriver(t)), "hold"}, Stdin: stdin, Stdout: printed,
-		GPUProcesses: func() map[string][]report.Process {
-			if pid == 0 {
-				pid = <-printed
-				return nil
-			}
-			if len(readings) == 0 {
-				_ = release.Close()
-				return nil
-			}
-			ours, other := report.Process{PID: pid, MemoryBytes: &readings[0]}, report.Process{PID: 1, MemoryBytes: new(int64(777777))}
-			readings = readings[1:]
-			return map[string][]report.Process{
-				"GPU-00000000-0000-0000-0000-000000000000": {other, ours},
-				"GPU-00000000-0000-0000-0000-000000000001": {{PID: pid, MemoryBytes: new(int64(1 << 30))}},
-			}
-		},
+	}, func() map[string][]report.Process {
+		if pid == 0 {
+			pid = <-printed
+			return nil
+		}
+		if len(readings) == 0 {
+			_ = release.Close()
+			return nil
+		}
+		ours, other := report.Process{PID: pid, MemoryBytes: &readings[0]}, report.Process{PID: 1, MemoryBytes: new(int64(777777))}
+		readings = readings[1:]
+		return map[string][]report.Process{
+			"GPU-00000000-0000-0000-0000-000000000000": {other, ours},
+			"GPU-00000000-0000-0000-0000-000000000001": {{PID: pid, MemoryBytes: new(int64(1 << 30))}},
+		}
 	})
 	row := analyze(t, o.folder, Exports{}).row("driver", "cuda:0")
 	equal(t, "NVML and the gap", []int64{row.NVMLBytes, *row.UnattributedBytes}, []int64{9000, 9000 - 3*kib})

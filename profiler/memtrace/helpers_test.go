@@ -26,16 +26,16 @@ type outcome struct {
 	stdout, folder string
 }
 
-func trace(t testing.TB, args ...string) outcome { return traceProgram(t, Program{Args: args}) }
+func trace(t testing.TB, args ...string) outcome { return traceProgram(t, Program{Args: args}, nil) }
 
-func traceProgram(t testing.TB, program Program) outcome {
+func traceProgram(t testing.TB, program Program, gpuProcesses func() map[string][]report.Process) outcome {
 	t.Helper()
 	var stdout, stderr strings.Builder
 	if program.Stderr = &stderr; program.Stdout == nil {
 		program.Stdout = &stdout
 	}
 	folder := t.TempDir()
-	recorded, status, err := Record(program, folder)
+	recorded, status, err := Record(program, folder, gpuProcesses)
 	if err != nil {
 		t.Fatal(err)
 	}

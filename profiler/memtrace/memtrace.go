@@ -9,48 +9,23 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"gpuctl/profiler/internal/preload"
-	"gpuctl/profiler/internal/stacks"
+	"gpuctl/profiler/internal/recording"
 	"gpuctl/profiler/internal/tracefile"
 	"gpuctl/profiler/report"
 )
 
 // Trace is the recorded processes of one or more runs. Its events stay on disk.
-type Trace struct {
-	runs []*tracefile.Run
-	// findings are those that came up before the analysis.
-	findings []report.Finding
-}
+type Trace struct{ recorded *recording.Recording }
 
 // Load opens a folder of traces, or one of them.
 func Load(ctx context.Context, path string) (*Trace, error) {
-	runs, err := tracefile.LoadRuns(path)
+	recorded, err := recording.Load(ctx, path)
 	if err != nil {
 		return nil, err
 	}
-	t := &Trace{runs: runs}
-	if len(runs) > 1 {
-		t.findings = append(t.findings, notice("runs", "%s holds %d runs, and the report has the processes of all", path, len(runs)))
-	}
-	for _, run := range runs {
-		if run.ExitStatus != nil && *run.ExitStatus != 0 {
-			t.findings = append(t.findings, notice("program", "%s ended with status %d", strings.Join(run.Command, " "), *run.ExitStatus))
-		}
-		if err := t.symbolize(ctx, run); err != nil {
-			return nil, err
-		}
-	}
-	return t, nil
-}
-
-func (t *Trace) symbolize(ctx context.Context, run *tracefile.Run) error {
-	missing, err := stacks.Symbolize(ctx, run)
-	for _, path := range missing {
-		t.findings = append(t.findings, notice("symbols", "%s is gone or has changed, so its frames are addresses", path))
-	}
-	return err
+	return &Trace{recorded}, nil
 }
 
 // WriteAPI writes gpuctl.h and gpuctl.py into a folder, and returns their paths.
@@ -73,11 +48,11 @@ type Analysis struct {
 // Analyze reads each process's events twice, and keeps in memory only the blocks that are alive.
 func (t *Trace) Analyze(ctx context.Context, to Exports) (*Analysis, error) {
 	a := &analyzer{
-		Analysis: Analysis{Findings: slices.Clone(t.findings)}, largest: map[[2]string]int{},
+		Analysis: Analysis{Findings: slices.Clone(t.recorded.Findings)}, largest: map[[2]string]int{},
 		profile: newProfile(to.Pprof), timeline: newTimeline(to.Timeline),
 	}
-	for _, run := range t.runs {
-		files, err := a.open(run)
+	for _, run := range t.recorded.Runs {
+		files, err := recording.Open(run, a.missing)
 		if err != nil {
 			return nil, err
 		}
@@ -104,23 +79,6 @@ func prominence(r report.MemoryTrace) int {
 		rank++
 	}
 	return rank
-}
-
-// open returns the run's processes in the order in which they started.
-func (a *analyzer) open(run *tracefile.Run) (files []*tracefile.File, err error) {
-	for _, path := range run.Traces {
-		file, err := tracefile.Open(path)
-		if errors.Is(err, tracefile.ErrNoHeader) {
-			a.missing("%v", err)
-			continue
-		}
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, file)
-	}
-	slices.SortFunc(files, func(x, y *tracefile.File) int { return cmp.Compare(x.Start, y.Start) })
-	return files, nil
 }
 
 func (a *analyzer) add(ctx context.Context, run *tracefile.Run, file *tracefile.File) error {

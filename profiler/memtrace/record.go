@@ -1,9 +1,6 @@
 package memtrace
 
 import (
-	"context"
-	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpuctl/profiler/internal/preload"
+	"gpuctl/profiler/internal/recording"
 	"gpuctl/profiler/internal/tracefile"
 	"gpuctl/profiler/report"
 )
@@ -19,49 +17,22 @@ import (
 var ErrCannotRun = preload.ErrCannotRun
 
 // Program is what to trace.
-type Program struct {
-	Args           []string
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
-	// GPUProcesses lists each GPU's processes by its UUID, as NVML does. It may be nil.
-	GPUProcesses func() map[string][]report.Process
-}
+type Program = preload.Program
 
-// Record runs a program to its end, passes signals on to it, and leaves its trace in a folder.
-// The status is the program's, as a shell gives it.
-func Record(program Program, folder string) (t *Trace, status int, err error) {
-	run, err := tracefile.NewRun(folder, program.Args)
-	if err != nil {
-		return nil, 0, fmt.Errorf("cannot keep a trace in %s: %w", folder, err)
-	}
-	process, err := preload.Start(preload.Program{Args: program.Args, Stdin: program.Stdin, Stdout: program.Stdout, Stderr: program.Stderr}, preload.Memory, run.Prefix)
-	if err != nil {
-		run.Discard()
-		return nil, 0, err
-	}
-	stop := watchUsage(program.GPUProcesses)
-	status, err = process.Wait()
-	usage := stop()
-	if err == nil {
-		err = run.FindTraces()
-	}
+// Record runs a program to its end, passes signals on to it, and leaves its trace in a folder. The status is the
+// program's, as a shell gives it. gpuProcesses lists each GPU's processes by its UUID, as NVML does, and may be nil.
+func Record(program Program, folder string, gpuProcesses func() map[string][]report.Process) (t *Trace, status int, err error) {
+	recorded, status, err := recording.Record(program, preload.Memory, folder, func(_ *preload.Process, run *tracefile.Run) func() {
+		stop := watchUsage(gpuProcesses)
+		// Other people's processes are no part of the trace.
+		return func() {
+			run.Usage = slices.DeleteFunc(stop(), func(u tracefile.Usage) bool { return !run.Traced(u.PID) })
+		}
+	})
 	if err != nil {
 		return nil, status, err
 	}
-
-	t = &Trace{runs: []*tracefile.Run{run}}
-	if process.Untraceable != "" {
-		t.findings = append(t.findings, warning("untraceable", "%s", process.Untraceable))
-	}
-	// Other people's processes are no part of the trace.
-	run.ExitStatus, run.Usage = &status, slices.DeleteFunc(usage, func(u tracefile.Usage) bool { return !run.Traced(u.PID) })
-	if err := t.symbolize(context.Background(), run); err != nil {
-		return nil, status, err
-	}
-	if err := run.Save(); err != nil {
-		t.findings = append(t.findings, warning("symbols", "the saved trace lacks symbols and NVML's figures: %v", err))
-	}
-	return t, status, nil
+	return &Trace{recorded}, status, nil
 }
 
 const usageInterval = 100 * time.Millisecond

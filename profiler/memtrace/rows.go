@@ -114,17 +114,10 @@ func describeSite(s *site, held amount, heaviest *stackTotals) report.MemorySite
 	return site
 }
 
-func describeFrame(f *stacks.Frame) string {
-	if f.Function == "" || f.File == "" {
-		return f.Site()
-	}
-	return f.Function + " (" + f.Site() + ")"
-}
-
 func describeStack(stack stacks.Stack) []string {
 	described := make([]string, len(stack))
 	for i, f := range stack {
-		described[i] = describeFrame(f)
+		described[i] = f.String()
 	}
 	return described
 }
@@ -138,7 +131,7 @@ func (p *pool) peakStacks() (all []report.StackBytes) {
 		var frames []string
 		for _, f := range slices.Backward(s.stack) {
 			if described[f] == "" {
-				described[f] = describeFrame(f)
+				described[f] = f.String()
 			}
 			if !f.Plumbing() {
 				frames = append(frames, described[f])

@@ -19,7 +19,7 @@ func newTimeline(out io.Writer) *timeline {
 
 func (t *timeline) addStep(p *process) {
 	if t != nil {
-		t.Slice(p.file, fmt.Sprint("step ", p.steps), p.stepStart, p.now)
+		t.Slice(perfetto.TrackOf(p.file), fmt.Sprint("step ", p.steps), p.stepStart, p.now, nil)
 	}
 }
 
@@ -27,16 +27,16 @@ func (t *timeline) addCounters(p *process) {
 	if t == nil || len(p.pools) == 0 {
 		return
 	}
-	t.NameProcess(p.file, p.table.Command)
+	t.NameProcess(perfetto.TrackOf(p.file), p.table.Command)
 	for _, pool := range p.pools {
 		name := layerName(pool.layer) + " " + pool.deviceName()
 		shown := make([]int64, len(pool.owners))
 		for _, m := range pool.history.moments {
-			t.Counter(p.file, name, "bytes", m.time, m.total)
+			t.Counter(perfetto.TrackOf(p.file), name, "bytes", m.time, m.total)
 			for o, bytes := range m.owners {
 				if bytes != shown[o] {
 					shown[o] = bytes
-					t.Counter(p.file, name+": "+p.owners[o], "bytes", m.time, bytes)
+					t.Counter(perfetto.TrackOf(p.file), name+": "+p.owners[o], "bytes", m.time, bytes)
 				}
 			}
 		}

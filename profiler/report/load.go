@@ -24,7 +24,7 @@ func kinds() []Results {
 	return []Results{
 		PlanRuns{}, PlanVerifications{}, PlanDescriptions{}, PlanList{}, PlanTunings{},
 		DeviceList{}, DeviceDescriptions{}, Checks{}, Comparisons{},
-		KernelRuns{}, ModelBenchmarks{}, ModelDescriptions{}, MemoryTraces{},
+		KernelRuns{}, ModelBenchmarks{}, ModelDescriptions{}, MemoryTraces{}, CommTraces{},
 	}
 }
 

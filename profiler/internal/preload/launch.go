@@ -8,18 +8,16 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// Taps names a group of the library's taps.
-type Taps string
-
-// Memory is the CUDA driver, PyTorch's allocator and Vulkan.
-const Memory Taps = "memory"
+// Taps gives the variables that turn on a group of taps, in the library in a folder.
+type Taps func(folder string) []string
 
 // Program is what to run.
 type Program struct {
@@ -41,6 +39,9 @@ type Process struct {
 
 	command *exec.Cmd
 	signals chan os.Signal
+	// marker is a variable that all the program's processes inherit, and no others.
+	marker      string
+	interrupted atomic.Int64
 }
 
 // Start runs a program. The paths of its processes' traces begin with the prefix, which is absolute.
@@ -55,7 +56,7 @@ func Start(program Program, taps Taps, prefix string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{Untraceable: untraceable(path), signals: make(chan os.Signal, 8), command: &exec.Cmd{
+	p := &Process{Untraceable: untraceable(path), signals: make(chan os.Signal, 8), marker: prefixVariable + prefix, command: &exec.Cmd{
 		Path: path, Args: program.Args, Env: environment(folder, taps, prefix),
 		Stdin: program.Stdin, Stdout: program.Stdout, Stderr: program.Stderr,
 	}}
@@ -76,31 +77,6 @@ func Start(program Program, taps Taps, prefix string) (*Process, error) {
 	return p, nil
 }
 
-// environment keeps the user's own entries. Their preloads come first, where a sanitizer must be.
-func environment(folder string, taps Taps, prefix string) []string {
-	joined := func(name, before, after string) string {
-		own := os.Getenv(name)
-		if own == "" {
-			return name + "=" + before + after
-		}
-		if before != "" {
-			return name + "=" + before + ":" + own
-		}
-		return name + "=" + own + ":" + after
-	}
-	variables := append(os.Environ(), "GPUCTL_TRACE_PREFIX="+prefix, "GPUCTL_TRACE_TAPS="+string(taps),
-		joined("LD_PRELOAD", "", filepath.Join(folder, libraryName)), joined("PYTHONPATH", filepath.Join(folder, "python"), ""))
-	if taps != Memory {
-		return variables
-	}
-	layerPath := "VK_ADD_LAYER_PATH"
-	if os.Getenv("VK_LAYER_PATH") != "" {
-		// The loader then ignores the other.
-		layerPath = "VK_LAYER_PATH"
-	}
-	return append(variables, joined(layerPath, "", folder), joined("VK_INSTANCE_LAYERS", "VK_LAYER_GPUCTL_trace", ""))
-}
-
 func untraceable(path string) string {
 	if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeSetuid != 0 && int(info.Sys().(*syscall.Stat_t).Uid) != os.Getuid() {
 		return path + " is set-user-ID, so the loader ignores LD_PRELOAD"
@@ -118,6 +94,9 @@ func untraceable(path string) string {
 
 func (p *Process) forwardSignals() {
 	for s := range p.signals {
+		if s != syscall.SIGUSR1 && s != syscall.SIGUSR2 {
+			p.interrupt()
+		}
 		// A terminal sends these to the program too, and twice would mean something else.
 		if (s == syscall.SIGINT || s == syscall.SIGQUIT) && inForeground() {
 			continue
@@ -125,6 +104,11 @@ func (p *Process) forwardSignals() {
 		_ = p.command.Process.Signal(s)
 	}
 }
+
+func (p *Process) interrupt() { p.interrupted.CompareAndSwap(0, time.Now().UnixNano()) }
+
+// Interrupted returns the wall time, in nanoseconds, at which the program was first told to end, or 0.
+func (p *Process) Interrupted() int64 { return p.interrupted.Load() }
 
 func inForeground() bool {
 	terminal, err := os.Open("/dev/tty")

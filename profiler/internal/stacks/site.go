@@ -80,7 +80,7 @@ func originOf(f *Frame) origin {
 		if strings.HasPrefix(f.Function, "torch::autograd::generated::") && strings.HasSuffix(f.Function, "::apply") {
 			return installedCode
 		}
-		if strings.HasPrefix(f.Function, "at::_ops::") && strings.HasSuffix(f.Function, "::call") {
+		if strings.HasPrefix(f.Function, "at::_ops::") && strings.HasSuffix(f.Function, "::call") || strings.HasPrefix(f.Function, "c10d::Reducer::") {
 			return frameworkCode
 		}
 		return runtimeCode
@@ -132,7 +132,7 @@ func isRuntimeLibrary(path string) bool {
 
 func isVendorLibrary(path string) bool {
 	return isTorchLibrary(path) || isRuntimeLibrary(path) || hasPrefix(filepath.Base(path),
-		"libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse", "libnccl", "libnvinfer", "libnvrtc", "libmkl", "libdnnl")
+		"libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse", "libnccl", "librccl", "libnvinfer", "libnvrtc", "libmkl", "libdnnl")
 }
 
 func hasPrefix(text string, prefixes ...string) bool {

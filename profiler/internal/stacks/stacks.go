@@ -46,6 +46,14 @@ func (f *Frame) Name() string {
 	return cmp.Or(f.Function, "unknown")
 }
 
+// String gives the function and the line.
+func (f *Frame) String() string {
+	if f.Function == "" || f.File == "" {
+		return f.Site()
+	}
+	return f.Function + " (" + f.Site() + ")"
+}
+
 // Stack is calls, innermost first. Stacks share their frames.
 type Stack []*Frame
 

@@ -23,6 +23,7 @@ const (
 	ProcAddress
 	TorchTap
 	VulkanTap
+	PluginTap
 )
 
 // Flags in a header.
@@ -32,6 +33,8 @@ const (
 	SlowUnwinder
 	NoPythonFrames
 	MissedLookup
+	Regions
+	UnmatchedStop
 )
 
 // Header starts a trace.
@@ -50,6 +53,9 @@ type Header struct {
 	// Calls and Lookups are indexed by Tap.
 	Calls, Lookups [16]uint64
 }
+
+// Wall turns a record's time into nanoseconds since 1970, by which processes on different machines line up.
+func (h *Header) Wall(time uint64) int64 { return int64(h.WallStart + time - h.Start) }
 
 // Kind is the type of a record.
 type Kind uint8
@@ -112,7 +118,22 @@ type Record struct {
 	// ID is what a definition defines, an event's stack, or a tag's label.
 	ID   uint32
 	Body []byte
+
+	padded fields
 }
+
+// fields is the start of a body, with zeros past its end.
+type fields [72]byte
+
+func (r *Record) fields() *fields {
+	clear(r.padded[copy(r.padded[:], r.Body):])
+	return &r.padded
+}
+
+func (f *fields) u16(at int) uint16 { return binary.LittleEndian.Uint16(f[at:]) }
+func (f *fields) u32(at int) uint32 { return binary.LittleEndian.Uint32(f[at:]) }
+func (f *fields) u64(at int) uint64 { return binary.LittleEndian.Uint64(f[at:]) }
+func (f *fields) i32(at int) int    { return int(int32(f.u32(at))) }
 
 // Event is the body of a memory event.
 type Event struct {
@@ -126,10 +147,8 @@ type Event struct {
 
 // Event decodes the body. Fields that it is too short for are zero.
 func (r *Record) Event() Event {
-	var b [36]byte
-	copy(b[:], r.Body)
-	le := binary.LittleEndian
-	return Event{le.Uint64(b[0:]), le.Uint64(b[8:]), le.Uint64(b[16:]), le.Uint64(b[24:]), le.Uint16(b[32:]), Memory(b[34]), b[35] != 0}
+	f := r.fields()
+	return Event{f.u64(0), f.u64(8), f.u64(16), f.u64(24), f.u16(32), Memory(f[34]), f[35] != 0}
 }
 
 // Texts decodes the strings of a definition. Those that it lacks are empty.

@@ -31,6 +31,11 @@ type Run struct {
 	Command []string `json:"command"`
 	// ExitStatus is absent if the launcher did not live to see it.
 	ExitStatus *int `json:"exitStatus,omitzero"`
+	// AliveNs is a wall time up to which the traces are whole, and InterruptedNs that at which the program was told to end.
+	AliveNs       int64 `json:"aliveNs,omitzero"`
+	InterruptedNs int64 `json:"interruptedNs,omitzero"`
+	// HangAfterNs is the wait that the user called a hang.
+	HangAfterNs int64 `json:"hangAfterNs,omitzero"`
 	// Symbols lets another machine read native stacks. Its keys are a module's identity, a plus sign and an address in hex.
 	Symbols map[string][]Symbol `json:"symbols,omitempty"`
 	// Usage is NVML's account of the processes.

@@ -1,5 +1,5 @@
-/* Marks for `gpuctl trace-mem`, in C and C++. In a program that is not traced they do nothing.
- * Before glibc 2.34, link with -ldl. */
+/* Marks for `gpuctl trace-mem` and `gpuctl trace-comm`, in C and C++.
+ * In a program that is not traced they do nothing. Before glibc 2.34, link with -ldl. */
 #ifndef GPUCTL_H
 #define GPUCTL_H
 
@@ -26,6 +26,17 @@ static inline void gpuctl_step(void) {
 static inline void gpuctl_report_tensor(uint64_t address, const char *owner) {
     void (*tag)(const uint64_t *, size_t, const char *, int);
     if (gpuctl_find(&tag, "gpuctl_trace_tag")) tag(&address, 1, owner, 0);
+}
+
+/* Limit trace-comm to the calls between them. They nest, and count for the whole process. */
+static inline void gpuctl_comm_start(void) {
+    void (*region)(int);
+    if (gpuctl_find(&region, "gpuctl_trace_region")) region(1);
+}
+
+static inline void gpuctl_comm_stop(void) {
+    void (*region)(int);
+    if (gpuctl_find(&region, "gpuctl_trace_region")) region(0);
 }
 
 #endif

@@ -1,12 +1,16 @@
-"""Marks for `gpuctl trace-mem`. In a program that is not traced they only check their arguments."""
+"""Marks for `gpuctl trace-mem` and `gpuctl trace-comm`.
+
+In a program that is not traced they only check their arguments.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-__all__ = ["report_tensor", "step"]
+__all__ = ["comm_region", "comm_start", "comm_stop", "report_tensor", "step"]
 
 _library = ctypes.PyDLL(None)
 _traced = hasattr(_library, "gpuctl_trace_step")
@@ -37,6 +41,28 @@ def report_tensor(tensors: Iterable[tuple[int, str]]) -> None:
             _library.gpuctl_trace_tag(
                 ctypes.byref(ctypes.c_uint64(address)), ctypes.c_size_t(1), owner, 0
             )
+
+
+def comm_start() -> None:
+    """Limits trace-comm to the calls from here to comm_stop. They nest, and count for the whole process."""
+    if _traced:
+        _library.gpuctl_trace_region(1)
+
+
+def comm_stop() -> None:
+    """Undoes one comm_start."""
+    if _traced:
+        _library.gpuctl_trace_region(0)
+
+
+@contextlib.contextmanager
+def comm_region() -> Iterator[None]:
+    """Calls comm_start and comm_stop around a with block."""
+    comm_start()
+    try:
+        yield
+    finally:
+        comm_stop()
 
 
 def _checked(pair: object) -> tuple[int, bytes]:

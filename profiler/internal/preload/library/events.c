@@ -16,7 +16,8 @@ uint64_t record_event(enum tap tap, enum stack_kind stack, struct event event) {
 
 void record_refusal(uint64_t offset, struct event event) {
     if (!offset || !trace_begin()) return;
-    trace_retract(offset);
+    struct record *written = trace_revisit(offset);
+    if (written) written->kind = KIND_RETRACTED;
     trace_end();
     if (event.record.kind != KIND_FREE) return;
     event.record.kind = KIND_REFUSED;

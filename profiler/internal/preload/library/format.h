@@ -1,4 +1,4 @@
-// The trace file, as docs/trace-mem.md describes it and the package tracefile reads it.
+// The trace file, as docs/trace-format.md describes it and the package tracefile reads it.
 // Within a version, kinds are only added, and fields only appended to a record.
 #pragma once
 #include <stdint.h>
@@ -6,7 +6,7 @@
 enum { FORMAT_VERSION = 1 };
 
 // The ways in which a call reaches the library.
-enum tap { TAP_LINKED, TAP_DLSYM, TAP_PROC_ADDRESS, TAP_TORCH, TAP_VULKAN, TAP_COUNT = 16 };
+enum tap { TAP_LINKED, TAP_DLSYM, TAP_PROC_ADDRESS, TAP_TORCH, TAP_VULKAN, TAP_PLUGIN, TAP_COUNT = 16 };
 
 enum flag {
     FLAG_FORKED = 1,
@@ -14,6 +14,8 @@ enum flag {
     FLAG_SLOW_UNWINDER = 4,
     FLAG_NO_PYTHON_FRAMES = 8,
     FLAG_MISSED_LOOKUP = 16,
+    FLAG_REGIONS = 32,
+    FLAG_UNMATCHED_STOP = 64,
 };
 
 struct header {
@@ -32,7 +34,6 @@ struct header {
     uint64_t calls[TAP_COUNT], lookups[TAP_COUNT];
 };
 
-// Kinds from 64 up are free for other tracers.
 enum kind {
     KIND_RETRACTED,
     KIND_PROCESS,
@@ -55,6 +56,11 @@ enum kind {
     KIND_UNMAP,
     KIND_STEP,
     KIND_TAG,
+    KIND_LAUNCH = 64,
+    KIND_MEMBER,
+    KIND_CALL,
+    KIND_SHARE,
+    KIND_KERNEL,
 };
 
 enum layer { LAYER_NONE, LAYER_DRIVER, LAYER_TORCH, LAYER_VULKAN };
@@ -69,7 +75,7 @@ struct record {
     uint32_t id;
 };
 
-// A record of a kind from KIND_ALLOC up. Fields that are cut off count as zero.
+// A record of a kind from KIND_ALLOC to KIND_TAG. Fields that are cut off count as zero.
 struct event {
     struct record record;
     uint64_t time, address, bytes;
@@ -87,4 +93,59 @@ struct frame {
     uint32_t place, offset;
 };
 
-_Static_assert(sizeof(struct header) == 320 && sizeof(struct event) == 48, "the format is fixed");
+// What the job's launcher told the process, or -1.
+struct launch {
+    struct record record;
+    int32_t rank, size;
+};
+
+enum origin { ORIGIN_UNSEEN, ORIGIN_ID, ORIGIN_ALL, ORIGIN_SPLIT, ORIGIN_SHRINK, ORIGIN_GROW, ORIGIN_PLUGIN };
+enum { MEMBER_FAILED = 1, MEMBER_CLOSED = 2, MEMBER_FOREIGN_CLOCK = 4 };
+
+// One rank's handle on a communicator. A later record with the same id replaces it. What is unknown is -1.
+struct member {
+    struct record record;
+    // What the ranks have in common, such as the hash of the unique id, or the colour of a split.
+    uint64_t key;
+    uint32_t parent;
+    int32_t rank, size, device;
+    uint8_t origin, flags, unused[6];
+};
+
+enum function {
+    FN_ALL_REDUCE = 1, FN_ALL_GATHER, FN_REDUCE_SCATTER, FN_REDUCE, FN_BROADCAST, FN_BCAST, FN_GATHER, FN_SCATTER,
+    FN_ALLTOALL, FN_RCCL_ALLTOALL, FN_ALLTOALLV, FN_RCCL_ALLTOALLV, FN_SEND, FN_RECV,
+    FN_GROUP_START, FN_GROUP_END, FN_GROUP_SIMULATE_END, FN_GET_VERSION, FN_GET_UNIQUE_ID,
+    FN_INIT_RANK, FN_INIT_RANK_CONFIG, FN_INIT_RANK_SCALABLE, FN_INIT_ALL, FN_SPLIT, FN_SHRINK, FN_GROW,
+    FN_COUNT, FN_CU_DEVICE, FN_USER_RANK, FN_FINALIZE, FN_REVOKE, FN_DESTROY, FN_ABORT,
+};
+
+enum { CALL_MUTED = 1, CALL_IN_REGION = 2, CALL_ENDS_GROUP = 4 };
+
+// A call of NCCL. It is written at entry, and returned and result are filled in afterwards.
+struct call {
+    struct record record;
+    uint64_t entered, returned, count;
+    uint32_t member, group, thread;
+    // The root or the peer.
+    int32_t peer;
+    uint8_t function, type, op, flags;
+    int32_t result;
+};
+
+// The elements that the all-to-all before it exchanges with the peer that is its id.
+struct share {
+    struct record record;
+    uint64_t sent, received;
+};
+
+// An operation that NCCL launched, as the plugin sees it. Its call has returned when its first channel has started.
+struct kernel {
+    struct call call;
+    // The earliest start and the latest stop of its channels, on the GPU's clock.
+    uint64_t first, last;
+    uint16_t channels, started, stopped, unused;
+};
+
+_Static_assert(sizeof(struct header) == 320 && sizeof(struct event) == 48 && sizeof(struct member) == 40 && sizeof(struct kernel) == 80,
+               "the format is fixed");

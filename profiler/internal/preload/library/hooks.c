@@ -2,11 +2,12 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
 #include <string.h>
 
-THREAD_LOCAL bool in_hook;
-
-static const struct family *const families[] = {&cuda_family};
+static const struct family *const families[] = {&cuda_family, &nccl_family};
 
 typedef void *dlsym_function(void *, const char *);
 
@@ -38,17 +39,58 @@ static dlsym_function *real_dlsym(void) {
     return real;
 }
 
+// find_in keeps the library open if it has the symbol, so that the function stays valid.
+static void *find_in(const char *name, const char *symbol) {
+    void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD), *found = library ? real_dlsym()(library, symbol) : NULL;
+    if (library && !found) dlclose(library);
+    dlerror();
+    return found;
+}
+
 void *find_real(void **cache, const char *soname, const char *symbol) {
     void *real = LOAD(*cache);
     if (real) return real;
     int saved = errno;
     real = real_dlsym()(RTLD_NEXT, symbol);
-    // RTLD_NEXT misses what Python's extensions load. The handle stays open, so that the function stays valid.
-    void *library = real || !soname ? NULL : dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
-    if (library) real = real_dlsym()(library, symbol);
+    // RTLD_NEXT misses what Python's extensions load.
+    if (!real && soname) real = find_in(soname, symbol);
     dlerror();
     STORE(*cache, real);
     errno = saved;
+    return real;
+}
+
+void *find_beside(void *function, const char *symbol) {
+    Dl_info info;
+    return dladdr(function, &info) ? find_in(info.dli_fname, symbol) : NULL;
+}
+
+struct nth_library {
+    int skip;
+    char path[PATH_MAX];
+};
+
+// The path is copied out, since calling dlopen from here could deadlock.
+static int name_library(struct dl_phdr_info *info, size_t size, void *data) {
+    (void)size;
+    struct nth_library *library = data;
+    return library->skip-- == 0 && snprintf(library->path, sizeof library->path, "%s", info->dlpi_name) >= 0;
+}
+
+// Any library can hold the function: RCCL, a wheel's renamed copy, or one that embeds NCCL.
+static __attribute__((noinline)) void *find_anywhere(const struct hook *hook) {
+    int saved = errno;
+    void *real = NULL;
+    struct nth_library library;
+    for (int n = 1; !real && (library.skip = n, dl_iterate_phdr(name_library, &library)); n++)
+        if ((real = find_in(library.path, hook->symbol)) == hook->exported) real = NULL;
+    errno = saved;
+    return real;
+}
+
+void *hook_find(struct hook *hook, const char *soname) {
+    void *real = find_real(&hook->linked, soname, hook->symbol);
+    if (!real && (real = find_anywhere(hook))) STORE(hook->linked, real);
     return real;
 }
 
@@ -84,7 +126,7 @@ static void *wrapping_dlsym(void *handle, const char *symbol) {
     const struct family *family;
     struct hook *hook = find_hook(symbol, &family);
     void *found = real_dlsym()(handle, symbol);
-    if (found == hook->exported && !find_real(&hook->linked, family->soname, symbol)) {
+    if (found == hook->exported && !hook_find(hook, family->soname)) {
         // A program that probes for the library must not find it in this one. Failing again sets dlerror.
         void *volatile nothing = real_dlsym()(RTLD_NEXT, symbol);
         return nothing;

@@ -20,21 +20,26 @@ struct family {
     size_t count;
 };
 
-extern const struct family cuda_family;
+extern const struct family cuda_family, nccl_family;
+
+// hook_find returns the function that a linked call would have reached without this library, or NULL.
+void *hook_find(struct hook *hook, const char *soname);
 
 // hook_wrap returns what to hand out in place of a real function.
 void *hook_wrap(struct hook *hook, void *real, enum tap tap);
 
 // Only the outermost wrapped call of a thread is recorded, so a function that calls another counts once.
-extern THREAD_LOCAL bool in_hook;
+// Each family's file has its own, since what NCCL allocates through the driver must be seen.
+static THREAD_LOCAL __attribute__((unused)) bool in_hook;
 
-#define UNPACK(...) __VA_ARGS__
+// AND continues a list with one that may be empty.
+#define AND(...) , ##__VA_ARGS__
 
 #define HOOK_CALL(handler, parameters, arguments, real, tap)          \
     int (*call) parameters = real;                                    \
     if (in_hook) return call arguments;                               \
     in_hook = true;                                                   \
-    int result = handler(call, tap, UNPACK arguments);                \
+    int result = handler(call, tap AND arguments);                    \
     in_hook = false;                                                  \
     return result;
 
@@ -50,7 +55,7 @@ extern THREAD_LOCAL bool in_hook;
     HOOK_WRAPPER(name, handler, parameters, arguments, 2)                       \
     HOOK_WRAPPER(name, handler, parameters, arguments, 3)                       \
     EXPORT int name parameters {                                                \
-        void *real = find_real(&name##_hook.linked, soname, #name);             \
+        void *real = hook_find(&name##_hook, soname);                           \
         if (!real) return absent;                                               \
         HOOK_CALL(handler, parameters, arguments, real, TAP_LINKED)             \
     }                                                                           \

@@ -18,7 +18,7 @@
 // writer.c
 
 // trace_wants says whether the launcher asked for a group of taps.
-enum group { GROUP_MEMORY = 1 };
+enum group { GROUP_MEMORY = 1, GROUP_COMM = 2 };
 bool trace_wants(enum group group);
 
 // trace_begin takes the lock, and opens this process's file if it is the first use.
@@ -32,8 +32,11 @@ uint64_t trace_append(struct record head, const void *body, size_t size);
 void trace_define(struct record head, const char *const *texts, int count);
 uint64_t trace_event(struct event *event);
 
-// trace_retract takes back an event that was written ahead of a call that then failed.
-void trace_retract(uint64_t offset);
+// trace_revisit returns a record of at most 4 KiB that was written earlier, or NULL. It is valid until the next call here.
+void *trace_revisit(uint64_t offset);
+
+// trace_now reads the records' clock, and needs no lock.
+uint64_t trace_now(void);
 
 // trace_flag sets a flag in this process's file and in those of its forks, and opens none.
 void trace_flag(enum flag flag);
@@ -84,3 +87,6 @@ void record_device(enum layer layer, uint16_t device, const char *name, const ch
 // find_real looks for a symbol after this library, and then in a library that is already loaded.
 // It remembers what it finds in *cache, and keeps errno.
 void *find_real(void **cache, const char *soname, const char *symbol);
+
+// find_beside looks for a symbol in the library that holds a function.
+void *find_beside(void *function, const char *symbol);

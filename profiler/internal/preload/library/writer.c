@@ -28,18 +28,29 @@ static char prefix[PATH_MAX - 32];
 static unsigned groups;
 static uint32_t flags;
 
+struct window {
+    char *bytes;
+    uint64_t start, end;
+};
+
 static struct {
     char path[PATH_MAX];
     struct header *header;
     bool failed;
-    char *window;
-    uint64_t window_start, window_end;
+    // Records are appended to one window, and the other holds the last that was revisited outside it.
+    struct window current, earlier;
 } file;
 
 static uint64_t now(clockid_t clock) {
     struct timespec t;
     clock_gettime(clock, &t);
     return (uint64_t)t.tv_sec * 1000000000 + t.tv_nsec;
+}
+
+uint64_t trace_now(void) { return now(CLOCK_MONOTONIC); }
+
+static void unmap(struct window window) {
+    if (window.bytes) munmap(window.bytes, window.end - window.start);
 }
 
 // Stacks are taken under the lock, so holding it over a fork also keeps the unwinder's locks free in the child.
@@ -54,7 +65,7 @@ static void in_parent(void) {
 static void in_child(void) {
     if (inside) return;
     if (file.header) munmap(file.header, sizeof *file.header);
-    if (file.window) munmap(file.window, file.window_end - file.window_start);
+    unmap(file.current), unmap(file.earlier);
     memset(&file, 0, sizeof file);
     flags = (flags | FLAG_FORKED) & ~FLAG_EXITED;
     intern_reset();
@@ -66,7 +77,7 @@ static void configure(void) {
     if (!path || !taps || strlen(path) >= sizeof prefix) return;
     strcpy(prefix, path);
     pthread_atfork(before_fork, in_parent, in_child);
-    groups = strstr(taps, "memory") ? GROUP_MEMORY : 0;
+    groups = strstr(taps, "memory") ? GROUP_MEMORY : strstr(taps, "comm") ? GROUP_COMM : 0;
 }
 
 // Another library's constructor can call a tap before this one runs.
@@ -97,19 +108,21 @@ static void *map(uint64_t offset, uint64_t size) {
     return error ? NULL : mapped;
 }
 
-static bool move_window(void) {
-    uint64_t start = file.header->end / SMALLEST_WINDOW * SMALLEST_WINDOW;
-    uint64_t size = SMALLEST_WINDOW + (file.window_end < LARGEST_WINDOW ? file.window_end : LARGEST_WINDOW);
-    char *window = map(start, size);
-    if (!window) {
+// move_window stops the recording if it fails.
+static bool move_window(struct window *window, uint64_t offset, uint64_t size) {
+    // A thread that was cancelled in open or close would keep the lock.
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    uint64_t start = offset / SMALLEST_WINDOW * SMALLEST_WINDOW;
+    char *bytes = map(start, size);
+    if (bytes) {
+        unmap(*window);
+        *window = (struct window){bytes, start, start + size};
+    } else {
         file.header->stopped = errno;
-        return false;
     }
-    if (file.window) munmap(file.window, file.window_end - file.window_start);
-    // One call in place of a fault for each page. Kernels before 5.14 refuse it.
-    madvise(window, size, POPULATE_FOR_WRITING);
-    file.window = window, file.window_start = start, file.window_end = start + size;
-    return true;
+    pthread_setcancelstate(state, NULL);
+    return bytes;
 }
 
 static void define_process(void) {
@@ -182,18 +195,16 @@ uint64_t trace_append(struct record head, const void *body, size_t size) {
     struct header *header = file.header;
     uint64_t offset = header->end;
     head.size = (sizeof head + size + 7) & ~7u;
-    if (!header->stopped && offset + head.size > file.window_end) {
-        // A thread that was cancelled in open or close would keep the lock.
-        int state;
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-        move_window();
-        pthread_setcancelstate(state, NULL);
+    if (!header->stopped && offset + head.size > file.current.end) {
+        uint64_t length = SMALLEST_WINDOW + (file.current.end < LARGEST_WINDOW ? file.current.end : LARGEST_WINDOW);
+        // One call in place of a fault for each page. Kernels before 5.14 refuse it.
+        if (move_window(&file.current, offset, length)) madvise(file.current.bytes, length, POPULATE_FOR_WRITING);
     }
     if (header->stopped) {
         header->lost++;
         return 0;
     }
-    char *at = file.window + (offset - file.window_start);
+    char *at = file.current.bytes + (offset - file.current.start);
     memcpy(at, &head, sizeof head);
     memcpy(at + sizeof head, body, size);
     STORE(header->end, offset + head.size);
@@ -213,22 +224,19 @@ void trace_define(struct record head, const char *const *texts, int count) {
 }
 
 uint64_t trace_event(struct event *event) {
-    event->time = now(CLOCK_MONOTONIC);
+    event->time = trace_now();
     bool brief = !event->bytes && !event->owner && !event->device && !event->memory && !event->automatic;
     size_t size = brief ? offsetof(struct event, bytes) : sizeof *event;
     return trace_append(event->record, &event->time, size - sizeof event->record);
 }
 
-void trace_retract(uint64_t offset) {
-    // The window may have moved on.
-    uint64_t start = offset / SMALLEST_WINDOW * SMALLEST_WINDOW, size = offset - start + sizeof(struct record);
-    char *window = map(start, size);
-    if (!window) {
-        file.header->stopped = errno;
-        return;
-    }
-    ((struct record *)(window + (offset - start)))->kind = KIND_RETRACTED;
-    munmap(window, size);
+void *trace_revisit(uint64_t offset) {
+    enum { LARGEST_REVISITED = 4096 };
+    if (!offset || offset >= file.header->end) return NULL;
+    struct window *window = offset >= file.current.start ? &file.current : &file.earlier;
+    bool outside = window == &file.earlier && (offset < window->start || offset + LARGEST_REVISITED > window->end);
+    if (outside && !move_window(window, offset, SMALLEST_WINDOW + LARGEST_REVISITED)) return NULL;
+    return window->bytes + (offset - window->start);
 }
 
 void trace_flag(enum flag flag) {

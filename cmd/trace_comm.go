@@ -1,0 +1,92 @@
+package cmd
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/profiler/commtrace"
+	"gpuctl/profiler/report"
+)
+
+type traceCommOptions struct {
+	traceFlags
+	commtrace.Options
+	permit, reject []string
+}
+
+func newTraceComm(in *invocation) *cobra.Command {
+	o := &traceCommOptions{}
+	command := &cobra.Command{
+		Use:   "trace-comm [flags] -- PROGRAM...",
+		Short: "Show a job's NCCL calls, and the rank that hung it",
+		Long: `Run a job unchanged, and record its calls of NCCL or RCCL. The report has what each rank
+moved and how fast, and names the ranks that differed, hung the job or held it up.
+
+  gpuctl trace-comm -- torchrun --nproc-per-node 8 train.py
+  gpuctl trace-comm --hang-after 5m --kill-on-hang -- torchrun --nproc-per-node 8 train.py
+  srun gpuctl trace-comm --trace /shared/job -- python train.py
+  gpuctl trace-comm --from /shared/job --report job.html --timeline job.json
+
+A mismatch exits 4 and a hang 5. If the program fails, its exit code is gpuctl's.
+A run in which nothing was seen exits 7.`,
+		Example: "  gpuctl trace-comm --write-api .",
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := o.complete(command, args); err != nil {
+				return err
+			}
+			return runTracer(command.Context(), &o.traceFlags, o)
+		},
+	}
+	flags := command.Flags()
+	flags.StringSliceVar(&o.permit, "permit", nil, "report only these `functions`, such as AllReduce,Send")
+	flags.StringSliceVar(&o.reject, "reject", nil, "leave out these `functions`")
+	flags.DurationVar(&o.HangAfter, "hang-after", 0, "watch the job, and report a call that has waited for a `time`, such as 5m")
+	flags.BoolVar(&o.KillOnHang, "kill-on-hang", false, "then end the job's processes, and exit 5")
+	o.addFlags(command, in)
+	return command
+}
+
+func (o *traceCommOptions) complete(command *cobra.Command, args []string) (err error) {
+	switch given := command.Flags().Changed; {
+	case o.HangAfter != 0 && o.HangAfter < time.Millisecond:
+		return exit.Errorf(exit.Usage, "--hang-after must be at least 1ms, or 0 for off")
+	case o.from != "" && (given("hang-after") || given("kill-on-hang")):
+		return exit.Errorf(exit.Usage, "--hang-after and --kill-on-hang watch a program, and --from runs none")
+	case len(args) > 0 && o.KillOnHang && o.HangAfter == 0:
+		return exit.Errorf(exit.Usage, "--kill-on-hang needs --hang-after, to say how long a call may wait")
+	}
+	if o.Filter, err = commtrace.NewFilter(o.permit, o.reject); err != nil {
+		return exit.With(exit.Usage, err)
+	}
+	return o.traceFlags.complete(command, args)
+}
+
+func (o *traceCommOptions) load(ctx context.Context, path string) (*commtrace.Trace, error) {
+	return commtrace.Load(ctx, path)
+}
+
+func (o *traceCommOptions) record(program commtrace.Program, folder string) (*commtrace.Trace, int, error) {
+	o.Stalled = func(f report.Finding) {
+		f.Severity, f.Hint = "warning", "the job runs on; --kill-on-hang would end it"
+		o.reporter.say(f.String())
+	}
+	return commtrace.Record(program, folder, o.Options)
+}
+
+func (o *traceCommOptions) analyze(ctx context.Context, trace *commtrace.Trace) (report.CommTraces, error) {
+	analysis, err := trace.Analyze(ctx, o.Filter, o.timeline)
+	if analysis == nil {
+		return nil, err
+	}
+	codes := map[string]exit.Code{"mismatch": exit.WrongData, "hang": exit.Hang, "killed": exit.Hang, "stuck": exit.Inconclusive}
+	for _, finding := range analysis.Findings {
+		o.reporter.Found(codes[finding.Kind], finding)
+	}
+	if len(analysis.Results) == 0 {
+		o.fail(exit.Inconclusive, "nothing-traced", "no call of NCCL or RCCL was seen, or filters and regions left none")
+	}
+	return analysis.Results, err
+}

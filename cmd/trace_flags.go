@@ -1,0 +1,140 @@
+package cmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"gpuctl/cmd/internal/exit"
+	"gpuctl/cmd/internal/pending"
+	"gpuctl/profiler/memtrace"
+	"gpuctl/profiler/report"
+)
+
+// traceFlags is what trace-mem and trace-comm share.
+type traceFlags struct {
+	reporter                reporter
+	program                 []string
+	folder, from, apiFolder string
+	timelinePath            string
+
+	// files are put in place only if there are results.
+	files    pending.Files
+	timeline io.Writer
+}
+
+// tracer is a command's own part, for its kind of trace and of results.
+type tracer[Trace any, Results report.Results] interface {
+	load(ctx context.Context, path string) (Trace, error)
+	// record also returns the program's exit status.
+	record(program memtrace.Program, folder string) (Trace, int, error)
+	// analyze shows the findings. It may return results with an error in writing another file.
+	analyze(context.Context, Trace) (Results, error)
+}
+
+func (f *traceFlags) addFlags(command *cobra.Command, in *invocation) {
+	flags := command.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&f.folder, "trace", "", "keep the trace in a `folder`")
+	flags.StringVar(&f.from, "from", "", "run nothing, and analyse the saved trace at a `path`")
+	flags.StringVar(&f.timelinePath, "timeline", "", "write a timeline for Perfetto to a JSON `file`")
+	flags.StringVar(&f.apiFolder, "write-api", "", "run nothing, and write gpuctl.py and gpuctl.h, which mark steps, owners and regions, to a `folder`")
+	f.reporter.addFlags(command, in)
+}
+
+func (f *traceFlags) complete(command *cobra.Command, args []string) error {
+	f.program = args
+	switch tasks := slices.DeleteFunc([]bool{len(args) > 0, f.from != "", f.apiFolder != ""}, func(asked bool) bool { return !asked }); {
+	case len(tasks) == 0:
+		return exit.Errorf(exit.Usage, "%[1]s needs a program, as in: gpuctl %[1]s -- python train.py", command.Name())
+	case len(tasks) > 1:
+		return exit.Errorf(exit.Usage, "give only one of a program, --from and --write-api")
+	case len(args) == 0 && command.Flags().Changed("trace"):
+		return exit.Errorf(exit.Usage, "--trace keeps the trace of a program, and none is given")
+	}
+	return f.reporter.complete()
+}
+
+func (f *traceFlags) writeAPI() error {
+	paths, err := memtrace.WriteAPI(f.apiFolder)
+	if err != nil {
+		return exit.With(exit.Usage, err)
+	}
+	for _, path := range paths {
+		f.reporter.Notice("wrote " + path)
+	}
+	return nil
+}
+
+func (f *traceFlags) fail(code exit.Code, kind, format string, args ...any) {
+	f.reporter.Found(code, report.Finding{Kind: kind, Severity: "error", Message: fmt.Sprintf(format, args...)})
+}
+
+func runTracer[Trace, Row any, Results interface {
+	~[]Row
+	report.Results
+}](ctx context.Context, f *traceFlags, t tracer[Trace, Results]) error {
+	defer f.files.Discard()
+	if f.apiFolder != "" {
+		return f.writeAPI()
+	}
+	if f.timeline = f.files.Create(f.timelinePath); f.files.Err() != nil {
+		return exit.With(exit.Usage, f.files.Err())
+	}
+	// What fills the heap holds no pointers, so collecting often is cheap and halves the footprint.
+	defer debug.SetGCPercent(debug.SetGCPercent(25))
+	var rows Results
+	var status int
+	var err error
+	if f.from == "" {
+		rows, status, err = traceProgram(ctx, f, t)
+	} else if rows, err = traceSaved(ctx, f.from, t); rows == nil && ctx.Err() == nil {
+		err = exit.With(exit.Usage, err)
+	}
+	if err == nil && len(rows) > 0 {
+		err = f.files.Commit()
+	}
+	if status == 0 {
+		return f.reporter.finish(rows, err)
+	}
+	failure := fmt.Errorf("%s ended with status %d", f.program[0], status)
+	return exit.With(exit.Code(status), f.reporter.finish(rows, errors.Join(failure, err)))
+}
+
+func traceSaved[Trace any, Results report.Results](ctx context.Context, path string, t tracer[Trace, Results]) (rows Results, err error) {
+	trace, err := t.load(ctx, path)
+	if err != nil {
+		return rows, err
+	}
+	return t.analyze(ctx, trace)
+}
+
+func traceProgram[Trace any, Results report.Results](ctx context.Context, f *traceFlags, t tracer[Trace, Results]) (rows Results, status int, err error) {
+	if f.folder == "" {
+		if f.folder, err = os.MkdirTemp("", "gpuctl-trace-"); err != nil {
+			return rows, 0, err
+		}
+		defer func() { _ = os.RemoveAll(f.folder) }()
+	} else if err := os.MkdirAll(f.folder, 0o777); err != nil {
+		return rows, 0, exit.Errorf(exit.Usage, "--trace needs a folder: %w", err)
+	}
+	program := memtrace.Program{Args: f.program, Stdin: f.reporter.stdin, Stdout: f.reporter.stderr, Stderr: f.reporter.stderr}
+	if f.reporter.output == "table" || f.reporter.output == "wide" {
+		program.Stdout = f.reporter.stdout
+	}
+	trace, status, err := t.record(program, f.folder)
+	if errors.Is(err, memtrace.ErrCannotRun) {
+		err = exit.With(exit.Usage, err)
+	}
+	if err == nil {
+		// A signal was meant for the program, and what it did until then is still reported.
+		rows, err = t.analyze(context.WithoutCancel(ctx), trace)
+	}
+	return rows, status, err
+}

@@ -1,0 +1,271 @@
+package commtrace
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"gpuctl/profiler/internal/tracefile"
+)
+
+// mostRanks bounds a communicator. A larger one is not lined up.
+const mostRanks = 1 << 17
+
+// member is one rank's handle on a communicator.
+type member struct {
+	tracefile.Member
+	process *process
+	parent  *member
+	// twin is set in a member of the plugin's, to the same one as the wrappers saw it.
+	twin *member
+	// ordinal counts the like calls on the parent before the one that made it.
+	ordinal int
+
+	comm  *communicator
+	actor *actor
+	// seat is its place among the communicator's members.
+	seat int
+	// gpuBusyUntil is on the GPU's clock, and waitedBefore is its actor's waiting when its last kernel ended.
+	gpuBusyUntil uint64
+	waitedBefore int64
+}
+
+// communicator is the members that belong together. The wrappers' view and the plugin's are two.
+type communicator struct {
+	number, size int
+	members      []*member
+	byRank       map[int]*member
+	// alone says that it is one member that cannot be tied to others.
+	alone bool
+	// shadow says that it is the plugin's view of one that the wrappers saw in full.
+	shadow bool
+	// world says that its ranks are the job's.
+	world     bool
+	manyHosts bool
+
+	streams     map[streamKey]*stream
+	collectives *stream
+}
+
+func (c *communicator) String() string {
+	return fmt.Sprintf("communicator %d (%d ranks)", c.number, c.size)
+}
+
+func (c *communicator) unknown() int { return max(c.size-len(c.members), 0) }
+
+func (c *communicator) unknownRanks() (ranks []int) {
+	for rank := range c.size {
+		if c.byRank[rank] == nil {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// jobRank is -1 for a rank that is unknown.
+func (c *communicator) jobRank(rank int) int {
+	if c.world && 0 <= rank && rank < c.size {
+		return rank
+	}
+	if m := c.byRank[rank]; m != nil {
+		return m.actor.rank
+	}
+	return -1
+}
+
+// identity is what the members of a communicator have in common. Addresses play no part in it.
+type identity struct {
+	origin        tracefile.Origin
+	key           uint64
+	size, ordinal int
+	parent        *communicator
+	process       *process
+}
+
+type connector struct {
+	job   *job
+	known map[identity]*communicator
+	// uses counts how often each rank has joined with an id, which NCCL_COMM_ID makes the same each time.
+	uses map[identity]map[int]int
+	// growers has, by the id that new ranks join with, the old rank that also holds it.
+	growers map[uint64]*member
+}
+
+// connect finds each member's communicator and rank in the job.
+func (j *job) connect() {
+	c := &connector{j, map[identity]*communicator{}, map[identity]map[int]int{}, map[uint64]*member{}}
+	for _, p := range j.processes {
+		p.pairTwins()
+		c.countChildren(p)
+	}
+	for _, p := range j.processes {
+		for _, m := range p.members {
+			c.place(m)
+		}
+	}
+	byLauncher := j.launcherTellsRanksApart()
+	for _, p := range j.processes {
+		p.numberRanks(byLauncher)
+		j.size = max(j.size, p.launchSize, p.main.rank+1)
+	}
+	for _, comm := range j.communicators {
+		j.size = max(j.size, comm.size)
+	}
+	j.describeCommunicators()
+}
+
+// pairTwins goes by size, rank and order, since NCCL does not tell the plugin the handle.
+func (p *process) pairTwins() {
+	wrapped, single := map[[2]int][]*member{}, map[[2]int][]*member{}
+	for _, m := range p.members {
+		switch shape := [2]int{m.Size, m.Rank}; {
+		case m.Origin == tracefile.FromPlugin && len(wrapped[shape]) > 0:
+			m.twin, wrapped[shape] = wrapped[shape][0], wrapped[shape][1:]
+		case m.Origin == tracefile.FromPlugin:
+			single[shape] = append(single[shape], m)
+		case m.Origin == tracefile.Unseen && len(single[shape]) > 0:
+			single[shape][0].twin, single[shape] = m, single[shape][1:]
+		case m.Origin != tracefile.Unseen && m.Flags&tracefile.Failed == 0:
+			wrapped[shape] = append(wrapped[shape], m)
+		}
+	}
+}
+
+func (c *connector) countChildren(p *process) {
+	type kind struct {
+		parent *member
+		origin tracefile.Origin
+		key    uint64
+	}
+	counts := map[kind]int{}
+	for _, m := range p.members {
+		if m.parent == nil || m.Flags&tracefile.Failed != 0 {
+			continue
+		}
+		k := kind{parent: m.parent, origin: m.Origin}
+		// Every rank calls a split, but those that a shrink leaves out do not call it.
+		if m.Origin == tracefile.FromShrink {
+			k.key = m.Key
+		}
+		m.ordinal = counts[k]
+		counts[k]++
+		if m.Origin == tracefile.FromGrow && m.Key != 0 {
+			c.growers[m.Key] = m
+		}
+	}
+}
+
+func (c *connector) place(m *member) *communicator {
+	if m.comm != nil {
+		return m.comm
+	}
+	m.comm = &communicator{alone: true, byRank: map[int]*member{}}
+	if m.Rank < 0 || m.Rank >= m.Size || m.Size > mostRanks {
+		m.comm.members = []*member{m}
+		return m.comm
+	}
+	m.comm.size = m.Size
+	id, shared := c.identify(m)
+	switch known := c.known[id]; {
+	case shared && known != nil && known.byRank[m.Rank] == nil:
+		m.comm = known
+	case shared && known == nil:
+		c.known[id], m.comm.alone = m.comm, false
+		fallthrough
+	default:
+		c.job.communicators = append(c.job.communicators, m.comm)
+	}
+	m.seat, m.comm.members, m.comm.byRank[m.Rank] = len(m.comm.members), append(m.comm.members, m), m
+	return m.comm
+}
+
+func (c *connector) identify(m *member) (id identity, shared bool) {
+	id = identity{origin: m.Origin, key: m.Key, size: m.Size, ordinal: m.ordinal}
+	parent := m.parent
+	switch grower := c.growers[m.Key]; {
+	case m.Flags&tracefile.Failed != 0 || m.Origin == tracefile.Unseen:
+		return id, false
+	case m.Origin == tracefile.FromInitAll:
+		id.process = m.process
+	case m.Origin == tracefile.FromGrow && parent != nil:
+		id.key = 0
+	case m.Origin == tracefile.FromGrow && grower != nil:
+		id.key, id.ordinal, parent = 0, grower.ordinal, grower.parent
+	case parent == nil:
+		if c.uses[id] == nil {
+			c.uses[id] = map[int]int{}
+		}
+		uses := c.uses[id]
+		id.ordinal = uses[m.Rank]
+		uses[m.Rank]++
+	}
+	if parent != nil {
+		id.parent = c.place(parent)
+	}
+	return id, true
+}
+
+// launcherTellsRanksApart is false if, say, Slurm started one process for each node.
+func (j *job) launcherTellsRanksApart() bool {
+	for _, comm := range j.communicators {
+		seen := map[int]bool{}
+		for _, m := range comm.members {
+			if m.process.launchRank < 0 || seen[m.process.launchRank] {
+				return false
+			}
+			seen[m.process.launchRank] = true
+		}
+	}
+	return true
+}
+
+// numberRanks takes the launcher's rank, or else that in the first of the largest communicators on the same GPU.
+func (p *process) numberRanks(byLauncher bool) {
+	const anyDevice = -2
+	largest, seen, manyRanks := map[int]*member{}, map[*communicator]bool{}, false
+	for _, m := range p.members {
+		manyRanks, seen[m.comm] = manyRanks || seen[m.comm], true
+		for _, device := range []int{m.Device, anyDevice} {
+			if m.comm.size > 0 && (largest[device] == nil || m.comm.size > largest[device].comm.size) {
+				largest[device] = m
+			}
+		}
+	}
+	for _, m := range p.members {
+		switch anchor := largest[m.Device]; {
+		case byLauncher || largest[anyDevice] == nil:
+			m.actor = p.actor(max(p.launchRank, -1))
+		case !manyRanks:
+			m.actor = p.actor(largest[anyDevice].Rank)
+		case m.parent != nil:
+			m.actor = m.parent.actor
+		case m.twin != nil && m.twin.actor != nil:
+			m.actor = m.twin.actor
+		case m.Device >= 0 && anchor != nil && anchor.comm != m.comm:
+			m.actor = p.actor(anchor.Rank)
+		case m.comm.size > 0:
+			m.actor = p.actor(m.Rank)
+		default:
+			m.actor = p.actor(largest[anyDevice].Rank)
+		}
+	}
+	if p.main == nil {
+		p.actor(max(p.launchRank, -1))
+	}
+}
+
+func (j *job) describeCommunicators() {
+	count := 0
+	for _, c := range j.communicators {
+		c.shadow = !slices.ContainsFunc(c.members, func(m *member) bool { return m.twin == nil })
+		c.world = c.size == j.size && !slices.ContainsFunc(c.members, func(m *member) bool { return m.actor.rank != m.Rank })
+		c.manyHosts = slices.ContainsFunc(c.members, func(m *member) bool { return m.process.host != c.members[0].process.host })
+		if !c.shadow {
+			count++
+			c.number = count
+		}
+	}
+	for _, c := range j.communicators {
+		c.number = cmp.Or(c.members[0].twin, c.members[0]).comm.number
+	}
+}

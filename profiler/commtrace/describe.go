@@ -1,0 +1,147 @@
+package commtrace
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"gpuctl/profiler/internal/stacks"
+	"gpuctl/profiler/report"
+)
+
+// String gives the function and what ranks must agree on.
+func (c *call) String() string {
+	if !c.movesData() {
+		return c.name
+	}
+	kind := fmt.Sprint("type ", c.Type)
+	if c.knownType() {
+		kind = elementTypes[c.Type].name
+	}
+	parts := []string{fmt.Sprintf("%d x %s", c.Count, kind)}
+	// The plugin is not told the operator.
+	if c.reduces() && !c.kernel {
+		parts = append(parts, operators[min(int(c.Op), len(operators)-1)])
+	}
+	if c.rooted() {
+		parts = append(parts, fmt.Sprint("root ", c.Peer))
+	} else if !c.collective() {
+		parts = append(parts, fmt.Sprint("peer ", c.Peer))
+	}
+	return fmt.Sprintf("%s(%s)", c.name, strings.Join(parts, ", "))
+}
+
+// site gives the call with its stack, from the user's own innermost frame outwards.
+func (s *sighting) site(role string) report.Site {
+	const mostFrames = 16
+	var frames []string
+	for _, f := range s.stack[max(slices.Index(s.stack, s.stack.Site()), 0):] {
+		if !f.Plumbing() && len(frames) < mostFrames {
+			frames = append(frames, f.String())
+		}
+	}
+	return report.Site{Role: role, Op: s.String(), Path: strings.Join(frames, " < ")}
+}
+
+// siteKey tells apart the calls that a reader would want to see separately.
+func (s *sighting) siteKey() string { return s.String() + siteName(s.stack) }
+
+func siteName(stack stacks.Stack) string { return stack.Site().Site() }
+
+// sitesOf gives one site for the ranks that made the same call from the same line.
+func sitesOf(calls []*sighting, role string) (sites []report.Site) {
+	const most = 8
+	groups := groupBy(calls, (*sighting).siteKey)
+	for _, group := range groups[:min(len(groups), most)] {
+		sites = append(sites, group[0].site(strings.TrimSpace(actorList(actorsOf(group))+" "+role)))
+	}
+	return sites
+}
+
+// groupBy puts the largest group first.
+func groupBy[K comparable](calls []*sighting, key func(*sighting) K) (groups [][]*sighting) {
+	at := map[K]int{}
+	for _, c := range slices.SortedStableFunc(slices.Values(calls), func(a, b *sighting) int { return a.actor.rank - b.actor.rank }) {
+		k := key(c)
+		if _, known := at[k]; !known {
+			at[k], groups = len(groups), append(groups, nil)
+		}
+		groups[at[k]] = append(groups[at[k]], c)
+	}
+	slices.SortStableFunc(groups, func(a, b []*sighting) int { return len(b) - len(a) })
+	return groups
+}
+
+func actorsOf(calls []*sighting) (actors []*actor) {
+	for _, c := range calls {
+		actors = append(actors, c.actor)
+	}
+	return actors
+}
+
+func ranksOf(actors []*actor) (ranks []int) {
+	for _, a := range actors {
+		if a.rank >= 0 {
+			ranks = append(ranks, a.rank)
+		}
+	}
+	slices.Sort(ranks)
+	return slices.Compact(ranks)
+}
+
+func actorList(actors []*actor) string { return rankList(ranksOf(actors)) }
+
+// culpritList also says where a single rank runs.
+func culpritList(actors []*actor) string {
+	if len(actors) != 1 {
+		return actorList(actors)
+	}
+	p := actors[0].process
+	return fmt.Sprintf("%s (process %d on %s)", actorList(actors), p.file.PID, cmp.Or(p.host, "an unknown host"))
+}
+
+// rankList writes sorted ranks for a sentence, which has room for only a few stretches.
+func rankList(ranks []int) string {
+	const mostStretches = 8
+	switch len(ranks) {
+	case 0:
+		return "a rank with no number"
+	case 1:
+		return fmt.Sprint("rank ", ranks[0])
+	}
+	text, stretches := "ranks", 0
+	for i, rank := range ranks {
+		switch {
+		case i > 0 && ranks[i-1] == rank-1 && (i == len(ranks)-1 || ranks[i+1] != rank+1):
+			text += fmt.Sprint("-", rank)
+		case i > 0 && ranks[i-1] == rank-1:
+		case stretches == mostStretches:
+			return fmt.Sprintf("%s and %d more", text, len(ranks)-i)
+		default:
+			text += fmt.Sprint(strings.Repeat(",", min(i, 1)), " ", rank)
+			stretches++
+		}
+	}
+	return text
+}
+
+// at names a position in a stream, counting from 1.
+func (s *stream) at(position int) string {
+	switch s.kind {
+	case collectives:
+		return fmt.Sprintf("collective %d of %s", position+1, s.comm)
+	case splits:
+		return fmt.Sprintf("split %d of %s", position+1, s.comm)
+	case joins:
+		return fmt.Sprintf("the start of %s", s.comm)
+	case messages:
+		return fmt.Sprintf("message %d from its rank %d to its rank %d in %s", position+1, s.from, s.to, s.comm)
+	}
+	return fmt.Sprintf("a call on %s", s.comm)
+}
+
+func readableTime(nanoseconds int64) string {
+	return time.Duration(nanoseconds).Round(time.Millisecond).String()
+}

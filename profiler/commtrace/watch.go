@@ -1,0 +1,231 @@
+package commtrace
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpuctl/profiler/internal/preload"
+	"gpuctl/profiler/internal/recording"
+	"gpuctl/profiler/internal/tracefile"
+	"gpuctl/profiler/report"
+)
+
+// watched is what was seen while the job ran.
+type watched struct {
+	stalls []report.Finding
+	// fatal is why the job was killed, or nil.
+	fatal []report.Finding
+}
+
+// cleared has a straggler for each stall whose ranks no other finding names.
+func (w watched) cleared(others []report.Finding) (findings []report.Finding) {
+	for _, f := range w.stalls {
+		names := func(other report.Finding) bool {
+			return !slices.ContainsFunc(f.Ranks, func(rank int) bool { return !slices.Contains(other.Ranks, rank) })
+		}
+		if f.Kind == "hang" && !slices.ContainsFunc(others, names) && !slices.ContainsFunc(findings, names) {
+			f.Kind, f.Severity, f.Message = "straggler", "warning", "a stall that cleared: "+f.Message
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+// watch keeps the run file current, and looks for hangs if asked. Each of its goroutines has a copy of the run.
+func watch(program *preload.Process, run *tracefile.Run, options Options, seen *watched) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	run.HangAfterNs = int64(options.HangAfter)
+	saved, w := *run, &watcher{Options: options, program: program, run: *run, seen: seen}
+	var work sync.WaitGroup
+	work.Go(func() { beat(ctx, program, &saved) })
+	if options.HangAfter > 0 {
+		work.Go(func() { w.watch(ctx) })
+	}
+	return func() {
+		run.AliveNs = time.Now().UnixNano()
+		cancel()
+		work.Wait()
+		run.InterruptedNs = program.Interrupted()
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// beat says up to when the traces are whole, for other tasks, and for a reader if this process is killed too.
+func beat(ctx context.Context, program *preload.Process, run *tracefile.Run) {
+	const shortest, longest = 250 * time.Millisecond, 10 * time.Second
+	shared := !onLocalDisk(filepath.Dir(run.Prefix))
+	for start := time.Now(); sleep(ctx, min(max(time.Since(start)/10, shortest), longest)); {
+		run.AliveNs, run.InterruptedNs = time.Now().UnixNano(), program.Interrupted()
+		if !shared || flush(run) == nil {
+			// A beat that is missed only makes the run look older.
+			_ = run.Save()
+		}
+	}
+}
+
+func onLocalDisk(folder string) bool {
+	var system unix.Statfs_t
+	return unix.Statfs(folder, &system) == nil &&
+		slices.Contains([]int64{unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC}, system.Type)
+}
+
+// flush lets other machines see what was written through a mapping.
+func flush(run *tracefile.Run) error {
+	err := run.FindTraces()
+	for _, path := range run.Traces {
+		if err != nil {
+			break
+		}
+		var file *os.File
+		if file, err = os.OpenFile(path, os.O_WRONLY, 0); err == nil {
+			err = file.Sync()
+			_ = file.Close()
+		}
+	}
+	return err
+}
+
+type watcher struct {
+	Options
+	program *preload.Process
+	run     tracefile.Run
+	seen    *watched
+	// progress is by trace.
+	progress map[string]progress
+	// told has the waits that the user knows of.
+	told map[string]bool
+}
+
+type progress struct {
+	end   uint64
+	since time.Time
+	quiet bool
+}
+
+// watch spends at most a twentieth of its time on reading traces, but looks at once when a process has gone quiet.
+func (w *watcher) watch(ctx context.Context) {
+	const thrift = 20
+	w.progress, w.told = map[string]progress{}, map[string]bool{}
+	tick := min(max(w.HangAfter/4, 10*time.Millisecond), time.Second)
+	var due, resumed time.Time
+	for before := time.Now(); w.seen.fatal == nil && w.program.Interrupted() == 0 && sleep(ctx, tick); before = time.Now() {
+		start := time.Now()
+		if start.Sub(before) > tick+time.Second {
+			// The job was suspended, and that time must not count.
+			resumed = start
+		}
+		if start.Sub(resumed) < w.HangAfter || w.run.FindTraces() != nil {
+			continue
+		}
+		if quiet, newly := w.findQuiet(start); newly || start.After(due) {
+			w.look(ctx, quiet)
+			due = start.Add(thrift * time.Since(start))
+		}
+	}
+}
+
+func (w *watcher) findQuiet(now time.Time) (some, newly bool) {
+	for _, path := range w.run.Traces {
+		file, err := tracefile.Open(path)
+		if err != nil {
+			continue
+		}
+		p := w.progress[path]
+		if p.end != file.End {
+			p = progress{end: file.End, since: now}
+		}
+		quiet := now.Sub(p.since) >= w.HangAfter
+		some, newly, p.quiet = some || quiet, newly || quiet && !p.quiet, quiet
+		w.progress[path] = p
+	}
+	return some, newly
+}
+
+// look reads the other tasks' traces only if this one's give a reason, and symbols only for a finding.
+func (w *watcher) look(ctx context.Context, quiet bool) {
+	runs := []*tracefile.Run{&w.run}
+	if !quiet {
+		if _, news := w.examine(ctx, runs); news == nil {
+			return
+		}
+	}
+	if all, err := tracefile.LoadRuns(filepath.Dir(w.run.Prefix)); err == nil {
+		runs = append(runs, slices.DeleteFunc(all, func(run *tracefile.Run) bool { return run.Prefix == w.run.Prefix })...)
+	}
+	if _, news := w.examine(ctx, runs); news == nil || (&recording.Recording{Runs: runs}).Symbolize(ctx) != nil {
+		return
+	}
+	findings, news := w.examine(ctx, runs)
+	if news == nil {
+		return
+	}
+	for _, key := range news {
+		w.told[key] = true
+	}
+	if w.KillOnHang {
+		w.seen.fatal = append(slices.DeleteFunc(findings, func(f report.Finding) bool { return f.Kind == "mismatch" }),
+			report.Finding{Kind: "killed", Severity: "error", Message: fmt.Sprintf("a call waited for more than %v, so the job's processes were ended", w.HangAfter)})
+		w.program.Kill()
+		return
+	}
+	for _, f := range limited(findings) {
+		if w.seen.stalls = append(w.seen.stalls, f); w.Stalled != nil {
+			w.Stalled(f)
+		}
+	}
+}
+
+// examine also returns the keys of the waits that are ripe and not yet told.
+func (w *watcher) examine(ctx context.Context, runs []*tracefile.Run) (findings []report.Finding, news []string) {
+	now, j := time.Now().UnixNano(), &job{filter: w.Filter}
+	if err := j.read(ctx, runs); err != nil {
+		// Another task's file is no reason to stop watching this one's. The report says what is wrong with those.
+		if len(runs) > 1 {
+			return w.examine(ctx, runs[:1])
+		}
+		return nil, nil
+	}
+	own := func(a *actor) bool { return a.process.run == &w.run }
+	running := map[*actor]bool{}
+	for _, p := range j.processes {
+		for _, a := range p.actors {
+			running[a] = own(a) && preload.Running(int(p.file.PID))
+		}
+	}
+	// A job that restarts its workers, or aborts a communicator, leaves waits that are over.
+	waits := slices.DeleteFunc(j.waits(func(p *process) int64 {
+		if own(p.main) {
+			return now
+		}
+		return savedHorizon(p)
+	}), func(wait *wait) bool {
+		return !slices.ContainsFunc(wait.waiters, func(c *sighting) bool {
+			return !own(c.actor) || running[c.actor] && c.member.Flags&tracefile.Closed == 0
+		})
+	})
+	concernsUs := func(wait *wait) bool {
+		stillOpen := slices.ContainsFunc(wait.waiters, func(c *sighting) bool { return c.member.Flags&tracefile.Closed == 0 })
+		return wait.age >= int64(w.HangAfter) && stillOpen && slices.ContainsFunc(append(actorsOf(wait.waiters), wait.absent...), func(a *actor) bool { return running[a] })
+	}
+	for _, wait := range waits {
+		if key := fmt.Sprint(wait.since); concernsUs(wait) && !w.told[key] {
+			news = append(news, key)
+		}
+	}
+	return append(j.mismatches(), j.blame(waits, int64(w.HangAfter), concernsUs)...), news
+}

@@ -1,0 +1,57 @@
+// Filters, regions, and the process's place in its job.
+#include "comm.h"
+
+#include <stdlib.h>
+
+THREAD_LOCAL bool comm_calling;
+
+// muted has a bit for each function that is filtered out.
+static uint64_t muted;
+static bool has_regions;
+static unsigned open_regions;
+
+static int32_t number_in(const char *variable) {
+    const char *text = variable ? getenv(variable) : NULL;
+    char *end;
+    long number = text ? strtol(text, &end, 10) : -1;
+    return text && end != text && !*end && number >= 0 && number <= INT32_MAX ? number : -1;
+}
+
+// A launcher that runs within another comes first.
+static void define_launch(void) {
+    static const char *const variables[][2] = {
+        {"RANK", "WORLD_SIZE"}, {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"}, {"PMI_RANK", "PMI_SIZE"}, {"SLURM_PROCID", "SLURM_NTASKS"},
+    };
+    struct launch launch = {{.kind = KIND_LAUNCH}, -1, -1};
+    for (size_t i = 0; i < LENGTH(variables) && launch.rank < 0; i++)
+        if ((launch.rank = number_in(variables[i][0])) >= 0) launch.size = number_in(variables[i][1]);
+    APPEND(launch);
+}
+
+bool comm_begin(void) {
+    static uint32_t described;
+    if (!trace_begin()) return false;
+    // A fork has a file of its own, which knows none of its parent's communicators.
+    if (described != trace_header()->pid) {
+        described = trace_header()->pid;
+        const char *mask = getenv("GPUCTL_TRACE_MUTED");
+        muted = mask ? strtoull(mask, NULL, 16) : 0;
+        members_reset();
+        define_launch();
+    }
+    return true;
+}
+
+uint8_t comm_flags(enum function function) {
+    bool outside = has_regions && !open_regions;
+    return (outside || muted >> function & 1 ? CALL_MUTED : 0) | (open_regions ? CALL_IN_REGION : 0);
+}
+
+// Users' programs hold copies of gpuctl.h and gpuctl.py, so this must keep its signature.
+EXPORT void gpuctl_trace_region(int start) {
+    if (!trace_wants(GROUP_COMM) || !trace_begin()) return;
+    if (start) has_regions = true, open_regions++, trace_flag(FLAG_REGIONS);
+    else if (open_regions) open_regions--;
+    else trace_flag(FLAG_UNMATCHED_STOP);
+    trace_end();
+}

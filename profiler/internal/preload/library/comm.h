@@ -1,0 +1,44 @@
+// What NCCL's wrappers and its plugin share.
+#pragma once
+#include "trace.h"
+
+#define APPEND(whole) trace_append(*(struct record *)&(whole), (char *)&(whole) + sizeof(struct record), sizeof(whole) - sizeof(struct record))
+
+// comm.c
+
+// comm_begin is trace_begin, and describes the process at its first use.
+bool comm_begin(void);
+
+// comm_flags says whether filters and regions let a function's calls through. It needs the lock.
+uint8_t comm_flags(enum function function);
+
+// The wrapped call that this thread is in has been recorded.
+extern THREAD_LOCAL bool comm_calling;
+
+// members.c
+
+// A call that makes a communicator, or with ORIGIN_ALL several.
+struct birth {
+    enum origin origin;
+    void **out;
+    uint64_t key;
+    int rank, size;
+};
+
+// These need the lock, and the ids that they return are 0 for none.
+
+void members_reset(void);
+// member_add writes a member that has no handle.
+uint32_t member_add(struct member member);
+// member_expect writes the members that a call is about to make, and returns the first.
+uint32_t member_expect(const struct birth *birth, uint32_t parent, uint32_t group);
+// member_of also says whether the library has yet to be asked about the handle.
+uint32_t member_of(void *handle, int *size, bool *unasked);
+// members_born takes the handles from a call, or from the end of its group, with the given result.
+void members_born(uint32_t first, uint32_t count, uint32_t group, int result);
+void member_close(uint32_t id);
+
+// These take the lock themselves. They ask the library that holds a function for ranks, sizes and devices.
+
+void member_ask(void *function, void *handle);
+void members_ask_born(void *function, uint32_t first, uint32_t count, uint32_t group);

@@ -1,0 +1,91 @@
+package tracefile
+
+// NCCL's records.
+const (
+	LaunchKind Kind = 64 + iota
+	MemberKind
+	CallKind
+	ShareKind
+	KernelKind
+)
+
+// Launch decodes the rank and the job's size that a launcher gave the process. Each is -1 if none did.
+func (r *Record) Launch() (rank, size int) {
+	f := r.fields()
+	return f.i32(0), f.i32(4)
+}
+
+// Origin is how a member came to be.
+type Origin uint8
+
+// The origins. An unseen member was first met in use.
+const (
+	Unseen Origin = iota
+	FromID
+	FromInitAll
+	FromSplit
+	FromShrink
+	FromGrow
+	FromPlugin
+)
+
+// Flags of a member.
+const (
+	Failed = 1 << iota
+	Closed
+	ForeignClock
+)
+
+// Member is one rank's handle on a communicator. What is unknown is -1.
+type Member struct {
+	// Key is what the ranks have in common, which depends on the origin.
+	Key                uint64
+	Parent             uint32
+	Rank, Size, Device int
+	Origin             Origin
+	Flags              uint8
+}
+
+// Member decodes the body.
+func (r *Record) Member() Member {
+	f := r.fields()
+	return Member{f.u64(0), f.u32(8), f.i32(12), f.i32(16), f.i32(20), Origin(f[24]), f[25]}
+}
+
+// Flags of a call.
+const (
+	Muted = 1 << iota
+	InRegion
+	EndsGroup
+)
+
+// Call is a call of NCCL, or a kernel: an operation that NCCL launched.
+type Call struct {
+	// Returned is 0 until then. A kernel's is when the host saw it start.
+	Entered, Returned     uint64
+	Count                 uint64
+	Member, Group, Thread uint32
+	// Peer is also the root.
+	Peer                      int
+	Function, Type, Op, Flags uint8
+	Result                    int
+
+	// First and Last are a kernel's start and stop, on the GPU's clock.
+	First, Last uint64
+	// Channels is 0 if NCCL does not say how many there are.
+	Channels, Started, Stopped uint16
+}
+
+// Call decodes the body of a call or a kernel into c.
+func (r *Record) Call(c *Call) {
+	f := r.fields()
+	c.Entered, c.Returned, c.Count, c.Member, c.Group, c.Thread = f.u64(0), f.u64(8), f.u64(16), f.u32(24), f.u32(28), f.u32(32)
+	c.Peer, c.Function, c.Type, c.Op, c.Flags, c.Result = f.i32(36), f[40], f[41], f[42], f[43], f.i32(44)
+	c.First, c.Last, c.Channels, c.Started, c.Stopped = f.u64(48), f.u64(56), f.u16(64), f.u16(66), f.u16(68)
+}
+
+// Share decodes the elements that the call before it sent to and received from the peer that is its ID.
+func (r *Record) Share() (sent, received uint64) {
+	f := r.fields()
+	return f.u64(0), f.u64(8)
+}

@@ -1,0 +1,147 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+)
+
+func (traces CommTraces) charts() []*chart {
+	total := func(t *Times, n int64) float64 {
+		if t == nil {
+			return 0
+		}
+		return t.Mean * float64(n) / 1e3
+	}
+	gpu := traces.rankChart("Time on the GPU", "It includes waiting, so a rank that others wait for has the least.", "ms",
+		func(r CommTrace) float64 { return total(r.GPUTimeUs, r.GPURuns) })
+	bytes := traces.rankChart("Bytes", "", "MiB", func(r CommTrace) float64 { return float64(r.Bytes) / (1 << 20) })
+	return slices.DeleteFunc([]*chart{bytes, gpu, traces.sizeChart(), traces.linkChart()}, func(c *chart) bool { return c == nil })
+}
+
+// functions are those that moved data. Each has the same colour in every chart.
+func (traces CommTraces) functions() (names []string) {
+	for _, r := range traces {
+		if (r.Bytes > 0 || r.GPURuns > 0) && !slices.Contains(names, r.Function) {
+			names = append(names, r.Function)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// barChart stacks the functions' values in a bar for each place. It returns nil if there are none.
+func (traces CommTraces) barChart(title, across, up string, name func(place int) string, values map[int]map[string]float64) *chart {
+	const left, mostLabels = 64, 12
+	if len(values) == 0 {
+		return nil
+	}
+	c := &chart{Title: title, Width: 620, Height: 340}
+	places, functions := slices.Sorted(maps.Keys(values)), traces.functions()
+	sums := make([]float64, len(places))
+	for i, place := range places {
+		for _, function := range functions {
+			sums[i] += values[place][function]
+		}
+	}
+	x, y := axis{from: left, to: float64(c.Width - chartRight)}, axis{title: up, format: plain}
+	c.drawY(&y, sums, &x)
+	width, drawn := (x.to-x.from)/float64(len(places)), map[string]bool{}
+	for i, place := range places {
+		middle, top := x.from+(float64(i)+0.5)*width, 0.0
+		for f, function := range functions {
+			if value := values[place][function]; value > 0 {
+				bar := min(0.8*width, 60)
+				path := fmt.Sprintf("M%.2f %vV%vh%.2fV%vZ", middle-bar/2, y.at(top), y.at(top+value), bar, y.at(top))
+				c.Strokes = append(c.Strokes, stroke{path, seriesClass(f) + " area", fmt.Sprintf("%s %s, %s: %s %s", across, name(place), function, plain(value), up)})
+				top, drawn[function] = top+value, true
+			}
+		}
+		if i%((len(places)+mostLabels-1)/mostLabels) == 0 {
+			c.Labels = append(c.Labels, label{math.Round(middle), y.from + 15, "middle", name(place)})
+		}
+	}
+	c.Labels = append(c.Labels, label{(x.from + x.to) / 2, y.from + 32, "middle", across})
+	for f, function := range functions {
+		if drawn[function] {
+			c.Legend = append(c.Legend, legendEntry{seriesClass(f), function})
+		}
+	}
+	return c
+}
+
+func addToBar(bars map[int]map[string]float64, place int, function string, value float64) {
+	if bars[place] == nil {
+		bars[place] = map[string]float64{}
+	}
+	bars[place][function] += value
+}
+
+func (traces CommTraces) rankChart(title, caption, unit string, value func(CommTrace) float64) *chart {
+	bars := map[int]map[string]float64{}
+	for _, r := range traces {
+		if r.Rank != nil && value(r) > 0 {
+			addToBar(bars, *r.Rank, r.Function, value(r))
+		}
+	}
+	c := traces.barChart(title+" by rank", "rank", unit, func(rank int) string { return fmt.Sprint(rank) }, bars)
+	if c != nil {
+		c.Caption = caption
+	}
+	return c
+}
+
+func (traces CommTraces) sizeChart() *chart {
+	bars, low, high := map[int]map[string]float64{}, math.MaxInt, 0
+	for _, s := range traces.sizes() {
+		if s.UpToBytes > 0 {
+			power := min(math.Ilogb(float64(s.UpToBytes)), 62)
+			low, high = min(low, power), max(high, power)
+			addToBar(bars, power, s.function, float64(s.Calls))
+		}
+	}
+	// Empty places keep the axis even.
+	for power := low; power < high; power++ {
+		addToBar(bars, power, "", 0)
+	}
+	return traces.barChart("Sizes of calls", "bytes, up to", "calls", func(power int) string { return FormatSize(1 << power) }, bars)
+}
+
+func (traces CommTraces) linkChart() *chart {
+	const left, side, mostCells, mostLabels = 64, 276, 64, 8
+	links, ranks := traces.links(), 0
+	for _, l := range links {
+		ranks = max(ranks, l.from+1, l.to+1)
+	}
+	if ranks == 0 {
+		return nil
+	}
+	perCell := (ranks + mostCells - 1) / mostCells
+	cells, bytes := (ranks+perCell-1)/perCell, map[[2]int]int64{}
+	for _, l := range links {
+		bytes[[2]int{l.from / perCell, l.to / perCell}] += l.bytes
+	}
+	most, pitch := slices.Max(slices.Collect(maps.Values(bytes))), float64(side)/float64(cells)
+	c := &chart{Title: "Bytes sent between ranks", Caption: "A square's area is its bytes, up to " + ReadableSize(most) + ".", Width: 620, Height: 340}
+	name := func(cell int) string {
+		if perCell == 1 {
+			return fmt.Sprint(cell)
+		}
+		return fmt.Sprintf("%d-%d", cell*perCell, min((cell+1)*perCell, ranks)-1)
+	}
+	middle := func(cell int) float64 { return (float64(cell) + 0.5) * pitch }
+	for _, cell := range slices.SortedFunc(maps.Keys(bytes), func(a, b [2]int) int { return cmp.Or(a[0]-b[0], a[1]-b[1]) }) {
+		edge := max(0.9*pitch*math.Sqrt(float64(bytes[cell])/float64(most)), 1)
+		path := fmt.Sprintf("M%.1f %.1fh%.1fv%.1fh-%.1fZ", left+middle(cell[1])-edge/2, chartTop+middle(cell[0])-edge/2, edge, edge, edge)
+		c.Strokes = append(c.Strokes, stroke{path, seriesClass(0) + " area", fmt.Sprintf("%s to %s: %s", name(cell[0]), name(cell[1]), ReadableSize(bytes[cell]))})
+	}
+	for cell := 0; cell < cells; cell += (cells + mostLabels - 1) / mostLabels {
+		at, text := math.Round(middle(cell)), fmt.Sprint(cell*perCell)
+		c.Labels = append(c.Labels, label{left - 6, chartTop + at + 4, "end", text}, label{left + at, chartTop + side + 15, "middle", text})
+	}
+	c.Rules = []stroke{{Path: fmt.Sprintf("M%d %dh%dv%dh-%dZ", left, chartTop, side, side, side)}}
+	c.Labels = append(c.Labels, label{0, 12, "start", "from rank"}, label{left + side/2, chartTop + side + 32, "middle", "to rank"})
+	return c
+}

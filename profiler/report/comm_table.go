@@ -1,0 +1,121 @@
+package report
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+)
+
+func (traces CommTraces) table(wide bool) table {
+	type c = CommTrace
+	median := func(t Times) string { return figure(t.P50) }
+	longest := func(t Times) string { return figure(t.Max) }
+	t := tableOf(traces, wide, []column[c]{
+		{"RANK", numeric, func(r c) string { return maybe(r.Rank, strconv.Itoa) }},
+		{"HOST", wideOnly, func(r c) string { return r.Host }},
+		{"PID", numeric | wideOnly, func(r c) string { return count(r.PID) }},
+		{"FUNCTION", 0, func(r c) string { return r.Function }},
+		{"CALLS", numeric, func(r c) string { return strconv.FormatInt(r.Calls, 10) }},
+		{"FAILED", numeric | optional, func(r c) string { return count(r.Failed) }},
+		{"BYTES", numeric, func(r c) string { return sizeIfAny(r.Bytes) }},
+		{"HOST P50(us)", numeric | optional, func(r c) string { return maybe(r.HostTimeUs, median) }},
+		{"HOST MAX(us)", numeric | optional | wideOnly, func(r c) string { return maybe(r.HostTimeUs, longest) }},
+		{"GPU RUNS", numeric | optional, func(r c) string { return count(r.GPURuns) }},
+		{"GPU P50(us)", numeric | optional, func(r c) string { return maybe(r.GPUTimeUs, median) }},
+		{"GPU MAX(us)", numeric | optional | wideOnly, func(r c) string { return maybe(r.GPUTimeUs, longest) }},
+		{"ALGBW(GB/s)", numeric | optional | wideOnly, func(r c) string { return maybe(r.AlgBWGBps, figure) }},
+		{"BUSBW(GB/s)", numeric | optional, func(r c) string { return maybe(r.BusBWGBps, figure) }},
+		{"NOTES", optional, func(r c) string { return map[bool]string{true: "incomplete"}[r.Incomplete] }},
+	})
+	lines := 10
+	if wide {
+		lines = 40
+	}
+	t.More = []table{
+		titled("Heaviest call sites, over all ranks", traces.sites(), lines, []column[callSite]{
+			{"SITE", 0, func(s callSite) string { return s.Site }},
+			{"IN", optional, func(s callSite) string { return s.Function }},
+			{"FUNCTION", 0, func(s callSite) string { return s.callee }},
+			{"CALLS", numeric, func(s callSite) string { return count(s.Calls) }},
+			{"BYTES", numeric, func(s callSite) string { return ReadableSize(s.Bytes) }},
+		}),
+		titled("Sizes, over all ranks", traces.sizes(), 2*lines, []column[sizeCount]{
+			{"FUNCTION", 0, func(s sizeCount) string { return s.function }},
+			{"UP TO", numeric, func(s sizeCount) string { return FormatSize(s.UpToBytes) }},
+			{"CALLS", numeric, func(s sizeCount) string { return count(s.Calls) }},
+		}),
+		titled("Bytes sent between ranks", traces.links(), lines, []column[rankLink]{
+			{"FROM", numeric, func(l rankLink) string { return strconv.Itoa(l.from) }},
+			{"TO", numeric, func(l rankLink) string { return strconv.Itoa(l.to) }},
+			{"BYTES", numeric, func(l rankLink) string { return ReadableSize(l.bytes) }},
+		}),
+	}
+	return t
+}
+
+type callSite struct {
+	CommSite
+	callee string
+}
+
+func (traces CommTraces) sites() []callSite {
+	sums := map[[2]string]callSite{}
+	for _, r := range traces {
+		for _, s := range r.Sites {
+			key := [2]string{s.Site, r.Function}
+			if s.Calls, s.Bytes = s.Calls+sums[key].Calls, s.Bytes+sums[key].Bytes; r.Bytes > 0 {
+				sums[key] = callSite{s, r.Function}
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(sums), func(a, b callSite) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Site, b.Site), cmp.Compare(a.callee, b.callee))
+	})
+}
+
+type sizeCount struct {
+	CommSize
+	function string
+}
+
+func (traces CommTraces) sizes() (all []sizeCount) {
+	calls := map[sizeCount]int64{}
+	for _, r := range traces {
+		for _, s := range r.Sizes {
+			calls[sizeCount{CommSize{UpToBytes: s.UpToBytes}, r.Function}] += s.Calls
+		}
+	}
+	for s, n := range calls {
+		s.Calls = n
+		all = append(all, s)
+	}
+	slices.SortFunc(all, func(a, b sizeCount) int {
+		return cmp.Or(cmp.Compare(a.function, b.function), cmp.Compare(a.UpToBytes, b.UpToBytes))
+	})
+	return all
+}
+
+type rankLink struct {
+	from, to int
+	bytes    int64
+}
+
+// links counts each byte once, at its sender. The heaviest comes first.
+func (traces CommTraces) links() (all []rankLink) {
+	sent := map[[2]int]int64{}
+	for _, r := range traces {
+		for _, peer := range r.Peers {
+			if r.Rank != nil && peer.Rank != nil && peer.SentBytes > 0 {
+				sent[[2]int{*r.Rank, *peer.Rank}] += peer.SentBytes
+			}
+		}
+	}
+	for pair, bytes := range sent {
+		all = append(all, rankLink{pair[0], pair[1], bytes})
+	}
+	slices.SortFunc(all, func(a, b rankLink) int {
+		return cmp.Or(cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.from, b.from), cmp.Compare(a.to, b.to))
+	})
+	return all
+}
