@@ -32,13 +32,30 @@ func printedFigure(b *testing.B, label string, words ...string) float64 {
 
 func middle(values []float64) float64 { return report.Summarize(values).P50 }
 
-// Each tracer's cost is the time of an event in the traced thread, less that of the same call untraced.
+// tracedCost is the time of a call in the traced thread, less that of the same call untraced.
+func tracedCost(b *testing.B, label string, tracer []string, run ...string) float64 {
+	return printedFigure(b, label, slices.Concat(tracer, run)...) - printedFigure(b, label, run...)
+}
+
+// analysisCost runs a command three times, for its median time and its most resident memory.
+func analysisCost(b *testing.B, program string, args ...string) (nanoseconds, mebibytes float64) {
+	var times []float64
+	for range 3 {
+		analysis, start := exec.Command(program, args...), time.Now()
+		if text, err := analysis.CombinedOutput(); err != nil {
+			b.Fatalf("%v\n%s", err, text)
+		}
+		times = append(times, float64(time.Since(start).Nanoseconds()))
+		mebibytes = max(mebibytes, float64(analysis.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024)
+	}
+	return middle(times), mebibytes
+}
+
 func BenchmarkTraceEvent(b *testing.B) {
 	const pairs = "1000000"
 	heaptrack, gpuctl, program := gputest.Tool(b, "heaptrack"), buildGPUCtl(b), gputest.DriverProgram(b, gputest.MemoryDriver(b))
 	cost := func(route string, tracer ...string) float64 {
-		run := []string{program, "speed", route, pairs}
-		return printedFigure(b, "ns/event", slices.Concat(tracer, run)...) - printedFigure(b, "ns/event", run...)
+		return tracedCost(b, "ns/event", tracer, program, "speed", route, pairs)
 	}
 	var ours, theirs, ratios []float64
 	for round := range benchRounds {
@@ -79,19 +96,9 @@ func BenchmarkTraceAnalysis(b *testing.B) {
 	for i, events := range []int{1e6, 1e7} {
 		folder := b.TempDir()
 		output(b, gpuctl, "trace-mem", "--trace", folder, "--", program, "rolling", "linked", fmt.Sprint(events/2))
-		var times []float64
-		var mostKiB int64
-		for range 3 {
-			analysis := exec.Command(gpuctl, "trace-mem", "--from", folder, "--report", folder+"/r.html", "--pprof", folder+"/p", "--timeline", folder+"/t")
-			start := time.Now()
-			if text, err := analysis.CombinedOutput(); err != nil {
-				b.Fatalf("%v\n%s", err, text)
-			}
-			times = append(times, float64(time.Since(start).Nanoseconds())/float64(events))
-			mostKiB = max(mostKiB, analysis.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
-		}
-		nanos[i] = middle(times)
-		b.ReportMetric(float64(mostKiB)/1024, fmt.Sprintf("MiB-at-%dM", events/1e6))
+		time, mebibytes := analysisCost(b, gpuctl, "trace-mem", "--from", folder, "--report", folder+"/r.html", "--pprof", folder+"/p", "--timeline", folder+"/t")
+		nanos[i] = time / float64(events)
+		b.ReportMetric(mebibytes, fmt.Sprintf("MiB-at-%dM", events/1e6))
 	}
 	b.ReportMetric(nanos[1], "ns/event-at-10M")
 	b.ReportMetric(nanos[1]/nanos[0], "x-ns/event-at-1M")

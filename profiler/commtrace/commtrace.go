@@ -78,12 +78,12 @@ func (t *Trace) Analyze(ctx context.Context, filter Filter, timeline io.Writer) 
 	if err := j.read(ctx, t.recorded.Runs); err != nil {
 		return nil, err
 	}
-	waits := j.waitsAtTheEnd()
-	if t.watched.fatal != nil {
-		// The watcher saw the job before it was torn down, and with the other tasks' traces.
-		waits = t.watched.fatal
+	// A watcher that killed the job saw it before it was torn down, and with the other tasks' traces.
+	faults := t.watched.fatal
+	if faults == nil {
+		faults = append(j.mismatches(), j.waitsAtTheEnd()...)
 	}
-	faults := slices.Concat(j.mismatches(), waits, j.stragglers())
+	faults = slices.Concat(faults, j.stragglers())
 	findings := slices.Concat(t.recorded.Findings, j.notices(), j.gaps, limited(append(faults, t.watched.cleared(faults)...)))
 	return &Analysis{j.tally.results(), findings}, j.timeline.close()
 }

@@ -25,9 +25,6 @@ type member struct {
 	actor *actor
 	// seat is its place among the communicator's members.
 	seat int
-	// gpuBusyUntil is on the GPU's clock, and waitedBefore is its actor's waiting when its last kernel ended.
-	gpuBusyUntil uint64
-	waitedBefore int64
 }
 
 // communicator is the members that belong together. The wrappers' view and the plugin's are two.

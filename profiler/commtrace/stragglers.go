@@ -15,12 +15,9 @@ type lateness struct {
 	onHost, onGPU delays
 	// from and to are the wall times of its first and last collective.
 	from, to int64
-	// heldUntil is the wall time until which it was in NCCL, or waited for others.
-	heldUntil int64
-	// waited sums what its kernels waited for others.
-	waited int64
 }
 
+// delays is a rank's lateness on one clock.
 type delays struct {
 	judged         int
 	total, longest int64
@@ -28,18 +25,25 @@ type delays struct {
 	worst         sighting
 	worstStream   *stream
 	worstPosition int
+
+	// heldUntil is when the rank was last in NCCL or waiting for others, and waited sums that waiting.
+	heldUntil, waited int64
 }
 
-func (d *delays) add(delay int64, s *stream, position int, c *call, table *stacks.Table) {
-	d.judged++
-	if d.total += max(delay, 0); delay > d.longest {
-		d.longest, d.worst, d.worstStream, d.worstPosition = delay, sighting{*c, table.Stack(c.stackID)}, s, position
+// own returns the part of a rank's lateness that is neither counted already, nor due to its waiting in other streams.
+func (d *delays) own(seat *seat, position int, start, late, early int64) int64 {
+	if position > 0 {
+		late -= d.waited - seat.waitedBefore
 	}
+	delay := max(min(late, start-d.heldUntil), 0)
+	d.waited += max(start+early-max(start, d.heldUntil), 0)
+	d.heldUntil, seat.waitedBefore = max(d.heldUntil, start+early), d.waited
+	return delay
 }
 
 func (a *actor) follow(c *call) {
 	if !c.kernel && c.Returned != 0 {
-		a.heldUntil = max(a.heldUntil, a.process.file.Wall(c.Returned))
+		a.onHost.heldUntil = max(a.onHost.heldUntil, a.process.file.Wall(c.Returned))
 	}
 }
 
@@ -49,24 +53,10 @@ func (s *stream) weigh(seat *seat, position int, c *call, table *stacks.Table) {
 		return
 	}
 	a, slot := c.actor, s.slots[position]
-	late, early := c.arrival()-slot.first, slot.last-c.arrival()
-	judged := s.kind == collectives && len(s.seats) > 1 && !c.muted
-	if judged {
-		a.from, a.to = cmp.Or(a.from, c.entry()), c.entry()
-	}
+	d, start, late, early := &a.onHost, c.entry(), c.arrival()-slot.first, slot.last-c.arrival()
 	if c.kernel {
-		m := c.member
-		// The operations of a group run together, and their wait must count once.
-		if c.First >= m.gpuBusyUntil {
-			if judged && c.lockstep() {
-				a.onGPU.add(late-(a.waited-m.waitedBefore), s, position, c, table)
-			}
-			a.waited += early
-		}
-		m.gpuBusyUntil, m.waitedBefore = max(m.gpuBusyUntil, c.Last), a.waited
-		return
-	}
-	if s.comm.manyHosts {
+		d, start = &a.onGPU, int64(c.First)
+	} else if s.comm.manyHosts {
 		// The least difference so far may be that of the clocks.
 		if position == 0 {
 			seat.leastLate, seat.leastEarly = late, early
@@ -74,10 +64,14 @@ func (s *stream) weigh(seat *seat, position int, c *call, table *stacks.Table) {
 		seat.leastLate, seat.leastEarly = min(seat.leastLate, late), min(seat.leastEarly, early)
 		late, early = late-seat.leastLate, early-seat.leastEarly
 	}
-	if judged {
-		a.onHost.add(min(late, c.entry()-a.heldUntil), s, position, c, table)
+	delay := d.own(seat, position, start, late, early)
+	if s.kind != collectives || len(s.seats) < 2 || c.muted || c.kernel && !c.lockstep() {
+		return
 	}
-	a.heldUntil = max(a.heldUntil, c.entry()+early)
+	a.from, a.to, d.judged, d.total = cmp.Or(a.from, c.entry()), c.entry(), d.judged+1, d.total+delay
+	if delay > d.longest {
+		d.longest, d.worst, d.worstStream, d.worstPosition = delay, sighting{*c, table.Stack(c.stackID)}, s, position
+	}
 }
 
 // evidence is one clock's view of all ranks.

@@ -46,6 +46,8 @@ type seat struct {
 	revisited int
 	// leastLate and leastEarly are, on many hosts, how far its clock may be off.
 	leastLate, leastEarly int64
+	// waitedBefore is how long its rank had waited for others, in all, after its last call here.
+	waitedBefore int64
 }
 
 // slot is what all ranks did at one position. An arrival is the wall time of a call, or for a

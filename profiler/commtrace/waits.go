@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"gpuctl/profiler/internal/recording"
 	"gpuctl/profiler/internal/tracefile"
@@ -207,14 +208,14 @@ func (w *wait) describeHang(blamed []*actor, circular bool) report.Finding {
 			last = append(last, a.process.lastCall)
 		}
 	}
-	fault := "did not enter"
+	fault, after := "had not entered", "when the trace ends, and %s had"
 	if len(enqueued) == len(blamed) {
-		fault = "had enqueued but not started on the GPU"
+		fault = "had enqueued but not started"
 	}
-	f.Message = fmt.Sprintf("%s %s %s, which %s entered", culpritList(blamed), fault, w.stream.at(w.stream.wait.position), actorList(actorsOf(w.waiters)))
-	if w.age >= 1e6 {
-		f.Message += fmt.Sprintf(" %s before the trace ends", readableTime(w.age))
+	if w.age >= int64(time.Millisecond) {
+		after = readableTime(w.age) + " after %s did"
 	}
+	f.Message = fmt.Sprintf("%s %s %s "+after, culpritList(blamed), fault, w.stream.at(w.stream.wait.position), actorList(actorsOf(w.waiters)))
 	switch p := blamed[0].process; {
 	case circular:
 		f.Message += "; ranks wait for each other in a circle"
@@ -230,7 +231,7 @@ func (w *wait) describeHang(blamed []*actor, circular bool) report.Finding {
 
 func (w *wait) describeStuck() report.Finding {
 	s := w.stream
-	f := recording.Warning("stuck", "%s had been in %s for %s when the trace ends", actorList(actorsOf(w.waiters)), s.at(s.wait.position), readableTime(w.age))
+	f := recording.Warning("stuck", "%s had not finished %s after %s", actorList(actorsOf(w.waiters)), s.at(s.wait.position), readableTime(w.age))
 	unknown := len(s.seats) - len(s.wait.made())
 	if s.kind != messages && s.kind != solo {
 		unknown += s.comm.unknown()

@@ -178,8 +178,7 @@ func (w *watcher) look(ctx context.Context, quiet bool) {
 		w.told[key] = true
 	}
 	if w.KillOnHang {
-		w.seen.fatal = append(slices.DeleteFunc(findings, func(f report.Finding) bool { return f.Kind == "mismatch" }),
-			report.Finding{Kind: "killed", Severity: "error", Message: fmt.Sprintf("a call waited for more than %v, so the job's processes were ended", w.HangAfter)})
+		w.seen.fatal = append(findings, report.Finding{Kind: "killed", Severity: "error", Message: fmt.Sprintf("a call waited for more than %v, so the job's processes were ended", w.HangAfter)})
 		w.program.Kill()
 		return
 	}

@@ -24,6 +24,11 @@ func TestTheTapMatchesNVIDIAsHeaders(t *testing.T) {
 	checkSyntax(t, "c++", "-std=c++17", "-isystem", gputest.CUDAHeaders(t), "testdata/cuda_check.cc")
 }
 
+func TestTheWrappersMatchNCCLsHeader(t *testing.T) {
+	includes, _ := gputest.RealNCCL(t)
+	checkSyntax(t, "c++", append(includes, "-std=c++17", "testdata/nccl_check.cc")...)
+}
+
 func TestTheLayerMatchesKhronosHeaders(t *testing.T) {
 	if exec.Command("cc", "-E", "-include", "vulkan/vk_layer.h", "-xc", os.DevNull).Run() != nil {
 		t.Skip("missing tool: the Vulkan headers")
