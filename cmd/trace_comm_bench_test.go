@@ -15,7 +15,7 @@ func BenchmarkTraceCall(b *testing.B) {
 	b.Setenv("STAND_IN_ALONE", "1")
 	b.Setenv("STAND_IN_GPU_NS", "1000")
 	var events, calls, ratios, withPlugin []float64
-	for range 3 * benchRounds {
+	for range benchRounds {
 		event := tracedCost(b, "ns/call", []string{gpuctl, "trace-mem", "--"}, program, "alloc")
 		call := tracedCost(b, "ns/call", []string{"env", "NCCL_PROFILER_PLUGIN=none", gpuctl, "trace-comm", "--"}, program, "allreduce")
 		events, calls, ratios = append(events, event), append(calls, call), append(ratios, call/event)

@@ -104,11 +104,11 @@ func savedHorizon(p *process) int64 {
 // waitsAtTheEnd does not take it for a hang when a job was stopped with its ranks a little apart.
 func (j *job) waitsAtTheEnd() []report.Finding {
 	waits := j.waits(savedHorizon)
-	findings := j.blame(waits, j.patience, func(w *wait) bool {
+	findings := j.blame(ripeOrNearly(waits, j.patience, func(w *wait) bool {
 		// Without a run file, nothing says that the job was stopped.
 		mightCome := func(a *actor) bool { return !endedByItself(a.process.run) && a.process.run.Version != 0 }
 		return w.age >= j.patience || w.absent != nil && w.notStarted == nil && !slices.ContainsFunc(w.absent, mightCome)
-	})
+	}))
 	at := slices.IndexFunc(waits, func(w *wait) bool { return w.absent != nil && w.stream.mismatch == nil })
 	if len(findings) > 0 || at < 0 {
 		return findings
@@ -117,13 +117,16 @@ func (j *job) waitsAtTheEnd() []report.Finding {
 		actorList(waits[at].absent), waits[at].stream.at(waits[at].stream.wait.position))}
 }
 
-// blame describes the waits that are ripe, and leaves out those for ranks that are themselves held up.
-func (j *job) blame(all []*wait, patience int64, ripe func(*wait) bool) (findings []report.Finding) {
-	// A wait that is nearly as old can be the cause of one that is ripe.
-	waits := slices.DeleteFunc(slices.Clone(all), func(w *wait) bool { return !ripe(w) && w.age < patience/2 })
-	if !slices.ContainsFunc(waits, ripe) {
+// ripeOrNearly is empty if no wait is ripe. One that is nearly as old can be the cause of one that is.
+func ripeOrNearly(all []*wait, patience int64, ripe func(*wait) bool) []*wait {
+	if !slices.ContainsFunc(all, ripe) {
 		return nil
 	}
+	return slices.DeleteFunc(slices.Clone(all), func(w *wait) bool { return !ripe(w) && w.age < patience/2 })
+}
+
+// blame describes waits, and leaves out those for ranks that are themselves held up.
+func (j *job) blame(waits []*wait) (findings []report.Finding) {
 	waiting := map[*actor]bool{}
 	for _, w := range waits {
 		for _, c := range w.waiters {

@@ -107,8 +107,8 @@ type watcher struct {
 	seen    *watched
 	// progress is by trace.
 	progress map[string]progress
-	// told has the waits that the user knows of.
-	told map[string]bool
+	// told has the waits that the user knows of, by when they began.
+	told map[int64]bool
 }
 
 type progress struct {
@@ -120,7 +120,7 @@ type progress struct {
 // watch spends at most a twentieth of its time on reading traces, but looks at once when a process has gone quiet.
 func (w *watcher) watch(ctx context.Context) {
 	const thrift = 20
-	w.progress, w.told = map[string]progress{}, map[string]bool{}
+	w.progress, w.told = map[string]progress{}, map[int64]bool{}
 	tick := min(max(w.HangAfter/4, 10*time.Millisecond), time.Second)
 	var due, resumed time.Time
 	for before := time.Now(); w.seen.fatal == nil && w.program.Interrupted() == 0 && sleep(ctx, tick); before = time.Now() {
@@ -159,45 +159,52 @@ func (w *watcher) findQuiet(now time.Time) (some, newly bool) {
 // look reads the other tasks' traces only if this one's give a reason, and symbols only for a finding.
 func (w *watcher) look(ctx context.Context, quiet bool) {
 	runs := []*tracefile.Run{&w.run}
-	if !quiet {
-		if _, news := w.examine(ctx, runs); news == nil {
-			return
-		}
+	if !quiet && w.examine(ctx, runs) == nil {
+		return
 	}
 	if all, err := tracefile.LoadRuns(filepath.Dir(w.run.Prefix)); err == nil {
 		runs = append(runs, slices.DeleteFunc(all, func(run *tracefile.Run) bool { return run.Prefix == w.run.Prefix })...)
 	}
-	if _, news := w.examine(ctx, runs); news == nil || (&recording.Recording{Runs: runs}).Symbolize(ctx) != nil {
+	if w.examine(ctx, runs) == nil || (&recording.Recording{Runs: runs}).Symbolize(ctx) != nil {
 		return
 	}
-	findings, news := w.examine(ctx, runs)
-	if news == nil {
-		return
+	if news := w.examine(ctx, runs); news != nil {
+		w.tell(news)
 	}
-	for _, key := range news {
-		w.told[key] = true
+}
+
+// news is a wait that has lasted too long, and that the user does not know of.
+type news struct {
+	findings []report.Finding
+	// waits are all that the findings account for.
+	waits []*wait
+}
+
+func (w *watcher) tell(n *news) {
+	for _, wait := range n.waits {
+		w.told[wait.since] = true
 	}
 	if w.KillOnHang {
-		w.seen.fatal = append(findings, report.Finding{Kind: "killed", Severity: "error", Message: fmt.Sprintf("a call waited for more than %v, so the job's processes were ended", w.HangAfter)})
+		w.seen.fatal = append(n.findings, report.Finding{Kind: "killed", Severity: "error", Message: fmt.Sprintf("a call waited for more than %v, so the job's processes were ended", w.HangAfter)})
 		w.program.Kill()
 		return
 	}
-	for _, f := range limited(findings) {
+	for _, f := range limited(n.findings) {
 		if w.seen.stalls = append(w.seen.stalls, f); w.Stalled != nil {
 			w.Stalled(f)
 		}
 	}
 }
 
-// examine also returns the keys of the waits that are ripe and not yet told.
-func (w *watcher) examine(ctx context.Context, runs []*tracefile.Run) (findings []report.Finding, news []string) {
+// examine returns nil if there is no news.
+func (w *watcher) examine(ctx context.Context, runs []*tracefile.Run) *news {
 	now, j := time.Now().UnixNano(), &job{filter: w.Filter}
 	if err := j.read(ctx, runs); err != nil {
 		// Another task's file is no reason to stop watching this one's. The report says what is wrong with those.
 		if len(runs) > 1 {
 			return w.examine(ctx, runs[:1])
 		}
-		return nil, nil
+		return nil
 	}
 	own := func(a *actor) bool { return a.process.run == &w.run }
 	running := map[*actor]bool{}
@@ -221,10 +228,9 @@ func (w *watcher) examine(ctx context.Context, runs []*tracefile.Run) (findings 
 		stillOpen := slices.ContainsFunc(wait.waiters, func(c *sighting) bool { return c.member.Flags&tracefile.Closed == 0 })
 		return wait.age >= int64(w.HangAfter) && stillOpen && slices.ContainsFunc(append(actorsOf(wait.waiters), wait.absent...), func(a *actor) bool { return running[a] })
 	}
-	for _, wait := range waits {
-		if key := fmt.Sprint(wait.since); concernsUs(wait) && !w.told[key] {
-			news = append(news, key)
-		}
+	if !slices.ContainsFunc(waits, func(wait *wait) bool { return concernsUs(wait) && !w.told[wait.since] }) {
+		return nil
 	}
-	return append(j.mismatches(), j.blame(waits, int64(w.HangAfter), concernsUs)...), news
+	waits = ripeOrNearly(waits, int64(w.HangAfter), concernsUs)
+	return &news{append(j.mismatches(), j.blame(waits)...), waits}
 }

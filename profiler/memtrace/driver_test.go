@@ -68,6 +68,14 @@ func TestDriverProgramsAreExactByEachRoute(t *testing.T) {
 	}
 }
 
+// The library wraps NCCL too, and must not take what NCCL allocates for a call within a call.
+func TestWhatNCCLAllocatesIsSeen(t *testing.T) {
+	folder := gputest.MemoryDriver(t)
+	driver := []string{"-isystem", gputest.CUDAHeaders(t), "testdata/within_nccl.c", filepath.Join(folder, "libcuda.so.1"), "-Wl,-rpath," + folder}
+	library := gputest.Compile(t, "libnccl.so.2", append(driver, "-shared", "-fPIC", "-DLIBRARY")...)
+	equal(t, "totals", totals(trace(t, gputest.Compile(t, "user", append(driver, library)...)).clean().row("driver", "cuda:0")), [3]int64{1, kib, kib})
+}
+
 func TestDriverFaults(t *testing.T) {
 	program := gputest.DriverProgram(t, gputest.MemoryDriver(t))
 

@@ -15,7 +15,7 @@ func (traces CommTraces) charts() []*chart {
 		}
 		return t.Mean * float64(n) / 1e3
 	}
-	gpu := traces.rankChart("Time on the GPU", "It includes waiting, so a rank that others wait for has the least.", "ms",
+	gpu := traces.rankChart("Time on the GPU", "It includes waiting.", "ms",
 		func(r CommTrace) float64 { return total(r.GPUTimeUs, r.GPURuns) })
 	bytes := traces.rankChart("Bytes", "", "MiB", func(r CommTrace) float64 { return float64(r.Bytes) / (1 << 20) })
 	return slices.DeleteFunc([]*chart{bytes, gpu, traces.sizeChart(), traces.linkChart()}, func(c *chart) bool { return c == nil })

@@ -20,7 +20,9 @@ ELEMENTS, STEPS = 1 << 22, 20
 def play(folder: str, hang: bool) -> None:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     torch.cuda.set_device(rank)
-    dist.init_process_group("nccl", f"file://{folder}/store", rank=rank, world_size=size)
+    dist.init_process_group(
+        "nccl", f"file://{folder}/store", rank=rank, world_size=size
+    )
     data = torch.ones(ELEMENTS, device="cuda")
     dist.broadcast(data, 0)
     torch.cuda.synchronize()

@@ -1,4 +1,4 @@
-"""Trains resnet18 on one CPU thread, and prints the median time of a step."""
+"""Trains resnet18 on one CPU thread, and prints the median CPU time of a step."""
 
 import statistics
 import time
@@ -12,9 +12,9 @@ optimizer = torch.optim.Adam(model.parameters())
 images, labels = torch.randn(4, 3, 112, 112), torch.randint(1000, (4,))
 times = []
 for _ in range(12):
-    start = time.perf_counter()
+    start = time.process_time()
     optimizer.zero_grad()
     torch.nn.functional.cross_entropy(model(images), labels).backward()
     optimizer.step()
-    times.append(time.perf_counter() - start)
+    times.append(time.process_time() - start)
 print("s/step", statistics.median(times[2:]))

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-THREAD_LOCAL bool comm_calling;
+THREAD_LOCAL uint64_t comm_entered;
 
 // muted has a bit for each function that is filtered out.
 static uint64_t muted;

@@ -12,8 +12,8 @@ bool comm_begin(void);
 // comm_flags says whether filters and regions let a function's calls through. It needs the lock.
 uint8_t comm_flags(enum function function);
 
-// The wrapped call that this thread is in has been recorded.
-extern THREAD_LOCAL bool comm_calling;
+// When this thread entered the wrapped call that it is in, or 0.
+extern THREAD_LOCAL uint64_t comm_entered;
 
 // members.c
 

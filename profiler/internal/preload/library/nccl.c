@@ -95,14 +95,14 @@ static struct visit enter(void *real, enum tap tap, const struct request *reques
     visit.offset = APPEND(call);
     if (uneven && !(call.flags & CALL_MUTED)) append_shares(request, size);
     trace_end();
-    comm_calling = visit.offset;
+    comm_entered = visit.offset ? call.entered : 0;
     return visit;
 }
 
 static int leave(void *real, const struct request *request, struct visit visit, int result) {
     if (!visit.offset) return result;
     uint64_t returned = trace_now();
-    comm_calling = false;
+    comm_entered = 0;
     if (!trace_begin()) return result;
     struct call *call = trace_revisit(visit.offset);
     if (call) call->result = result, STORE(call->returned, returned);

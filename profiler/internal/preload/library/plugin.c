@@ -62,7 +62,7 @@ static int init(void **context, int *events, const char *name, uint64_t hash, in
 
 static uint8_t index_of(const char *name, const char *const *names, size_t count, uint8_t otherwise) {
     for (size_t i = 0; name && i < count; i++)
-        if (names[i] && !strcmp(name, names[i])) return i;
+        if (names[i] && names[i][0] == name[0] && !strcmp(name, names[i])) return i;
     return otherwise;
 }
 
@@ -91,8 +91,9 @@ static uint64_t launch(uint32_t member, const struct description *event) {
     }
     if (!member || !kernel.call.function) return 0;
     kernel.call.member = member, kernel.call.flags = comm_flags(kernel.call.function);
-    kernel.call.record.id = stack_capture(comm_calling || kernel.call.flags & CALL_MUTED ? NO_STACK : PYTHON_OR_NATIVE_STACK);
-    kernel.call.entered = trace_now();
+    // A wrapper that is running has taken the stack and the time already.
+    kernel.call.record.id = stack_capture(comm_entered || kernel.call.flags & CALL_MUTED ? NO_STACK : PYTHON_OR_NATIVE_STACK);
+    kernel.call.entered = comm_entered ? comm_entered : trace_now();
     trace_header()->calls[TAP_PLUGIN]++;
     return APPEND(kernel);
 }
