@@ -97,7 +97,9 @@ func (o outcome) expect(faults ...string) outcome {
 // healthy fails the test unless the program passed with no fault.
 func (o outcome) healthy() outcome {
 	o.t.Helper()
-	equal(o.t, "status", o.status, 0)
+	if o.status != 0 {
+		o.t.Fatalf("status %d, findings %v", o.status, o.Findings)
+	}
 	return o.expect()
 }
 

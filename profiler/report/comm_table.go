@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 )
@@ -103,10 +104,10 @@ type rankLink struct {
 
 // links counts each byte once, at its sender. The heaviest comes first.
 func (traces CommTraces) links() (all []rankLink) {
-	sent := map[[2]int]int64{}
+	sent, known := map[[2]int]int64{}, func(rank *int) bool { return rank != nil && 0 <= *rank && *rank <= math.MaxInt32 }
 	for _, r := range traces {
 		for _, peer := range r.Peers {
-			if r.Rank != nil && peer.Rank != nil && peer.SentBytes > 0 {
+			if known(r.Rank) && known(peer.Rank) && peer.SentBytes > 0 {
 				sent[[2]int{*r.Rank, *peer.Rank}] += peer.SentBytes
 			}
 		}
