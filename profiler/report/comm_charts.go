@@ -15,7 +15,7 @@ func (traces CommTraces) charts() []*chart {
 		}
 		return t.Mean * float64(n) / 1e3
 	}
-	gpu := traces.rankChart("Time on the GPU", "It includes waiting.", "ms",
+	gpu := traces.rankChart("Time on the GPU", "It includes waiting, and a group's time for each of its operations.", "ms",
 		func(r CommTrace) float64 { return total(r.GPUTimeUs, r.GPURuns) })
 	bytes := traces.rankChart("Bytes", "", "MiB", func(r CommTrace) float64 { return float64(r.Bytes) / (1 << 20) })
 	return slices.DeleteFunc([]*chart{bytes, gpu, traces.sizeChart(), traces.linkChart()}, func(c *chart) bool { return c == nil })
@@ -124,7 +124,7 @@ func (traces CommTraces) linkChart() *chart {
 		bytes[[2]int{l.from / perCell, l.to / perCell}] += l.bytes
 	}
 	most, pitch := slices.Max(slices.Collect(maps.Values(bytes))), float64(side)/float64(cells)
-	c := &chart{Title: "Bytes sent between ranks", Caption: "A square's area is its bytes, up to " + ReadableSize(most) + ".", Width: 620, Height: 340}
+	c := &chart{Title: traces.linksTitle(), Caption: "A square's area is its bytes, up to " + ReadableSize(most) + ".", Width: 620, Height: 340}
 	name := func(cell int) string {
 		if perCell == 1 {
 			return fmt.Sprint(cell)

@@ -46,7 +46,7 @@ func (traces CommTraces) table(wide bool) table {
 			{"UP TO", numeric, func(s sizeCount) string { return FormatSize(s.UpToBytes) }},
 			{"CALLS", numeric, func(s sizeCount) string { return count(s.Calls) }},
 		}),
-		titled("Bytes sent between ranks", traces.links(), lines, []column[rankLink]{
+		titled(traces.linksTitle(), traces.links(), lines, []column[rankLink]{
 			{"FROM", numeric, func(l rankLink) string { return strconv.Itoa(l.from) }},
 			{"TO", numeric, func(l rankLink) string { return strconv.Itoa(l.to) }},
 			{"BYTES", numeric, func(l rankLink) string { return ReadableSize(l.bytes) }},
@@ -100,6 +100,13 @@ func (traces CommTraces) sizes() (all []sizeCount) {
 type rankLink struct {
 	from, to int
 	bytes    int64
+}
+
+func (traces CommTraces) linksTitle() string {
+	if slices.ContainsFunc(traces, func(r CommTrace) bool { return r.PeersLeftOut > 0 }) {
+		return "Bytes sent to each rank's heaviest peers"
+	}
+	return "Bytes sent between ranks"
 }
 
 // links counts each byte once, at its sender. The heaviest comes first.

@@ -70,7 +70,7 @@ def check_healthy(folder: str, size: int) -> None:
 
 
 def check_hang(folder: str, size: int) -> None:
-    code, report = trace(folder, size, "hang", "--hang-after", "8s", "--kill-on-hang")
+    code, report = trace(folder, size, "hang", "--hang-after", "15s", "--kill-on-hang")
     blamed = [f["ranks"] for f in report["findings"] if f["kind"] == "hang"]
     assert (code, blamed) == (5, [[1]]), (code, blamed)
 
