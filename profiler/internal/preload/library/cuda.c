@@ -48,14 +48,14 @@ static int current_device(void) {
     return ASK(cuCtxGetDevice, (int *), &device) ? device : -1;
 }
 
-static int record_outcome(int result, enum tap tap, struct event event) {
+FRAMELESS int record_outcome(int result, enum tap tap, struct event event) {
     if (result == CUDA_OUT_OF_MEMORY) event.record.kind = KIND_OUT_OF_MEMORY;
     if (result == 0 || result == CUDA_OUT_OF_MEMORY) record_event(tap, FULL_STACK, event);
     return result;
 }
 
 // allocated records a block that ends with the current context.
-static int allocated(int result, enum tap tap, const uint64_t *out, uint64_t bytes, enum memory memory) {
+FRAMELESS int allocated(int result, enum tap tap, const uint64_t *out, uint64_t bytes, enum memory memory) {
     if (result == 0 && !*out) return result;
     struct event event = DRIVER_EVENT(KIND_ALLOC, .address = result ? 0 : *out, .bytes = bytes, .memory = memory);
     ASK(cuCtxGetCurrent, (uint64_t *), &event.owner);
@@ -71,7 +71,7 @@ static int allocated(int result, enum tap tap, const uint64_t *out, uint64_t byt
         result;                                            \
     })
 
-static int on_alloc(int (*real)(uint64_t *, size_t), enum tap tap, uint64_t *out, size_t bytes) {
+FRAMELESS int on_alloc(int (*real)(uint64_t *, size_t), enum tap tap, uint64_t *out, size_t bytes) {
     return allocated(real(out, bytes), tap, out, bytes, MEMORY_DEVICE);
 }
 

@@ -35,12 +35,12 @@ static THREAD_LOCAL __attribute__((unused)) bool in_hook;
 // AND continues a list with one that may be empty.
 #define AND(...) , ##__VA_ARGS__
 
-#define HOOK_CALL(handler, parameters, arguments, real, tap)          \
-    int (*call) parameters = real;                                    \
-    if (in_hook) return call arguments;                               \
-    in_hook = true;                                                   \
-    int result = handler(call, tap AND arguments);                    \
-    in_hook = false;                                                  \
+#define HOOK_CALL(handler, parameters, arguments, real, tap) \
+    int (*call) parameters = real;                           \
+    if (in_hook) return call arguments;                      \
+    in_hook = true;                                          \
+    int result = handler(call, tap AND arguments);           \
+    in_hook = false;                                         \
     return result;
 
 #define HOOK_WRAPPER(name, handler, parameters, arguments, n) \
@@ -48,15 +48,15 @@ static THREAD_LOCAL __attribute__((unused)) bool in_hook;
 
 // DEFINE_HOOK exports a function, and defines name_hook. The handler gets the real function, the tap, and the arguments.
 // If the library is absent, the function returns the given code.
-#define DEFINE_HOOK(soname, absent, name, handler, parameters, arguments)       \
-    static struct hook name##_hook;                                             \
-    HOOK_WRAPPER(name, handler, parameters, arguments, 0)                       \
-    HOOK_WRAPPER(name, handler, parameters, arguments, 1)                       \
-    HOOK_WRAPPER(name, handler, parameters, arguments, 2)                       \
-    HOOK_WRAPPER(name, handler, parameters, arguments, 3)                       \
-    EXPORT int name parameters {                                                \
-        void *real = hook_find(&name##_hook, soname);                           \
-        if (!real) return absent;                                               \
-        HOOK_CALL(handler, parameters, arguments, real, TAP_LINKED)             \
-    }                                                                           \
+#define DEFINE_HOOK(soname, absent, name, handler, parameters, arguments)         \
+    static struct hook name##_hook;                                               \
+    HOOK_WRAPPER(name, handler, parameters, arguments, 0)                         \
+    HOOK_WRAPPER(name, handler, parameters, arguments, 1)                         \
+    HOOK_WRAPPER(name, handler, parameters, arguments, 2)                         \
+    HOOK_WRAPPER(name, handler, parameters, arguments, 3)                         \
+    EXPORT int name parameters {                                                  \
+        void *real = LOAD(name##_hook.linked) ?: hook_find(&name##_hook, soname); \
+        if (!real) return absent;                                                 \
+        HOOK_CALL(handler, parameters, arguments, real, TAP_LINKED)               \
+    }                                                                             \
     static struct hook name##_hook = {.symbol = #name, .exported = name, .wrappers = {name##_0, name##_1, name##_2, name##_3}};

@@ -114,12 +114,12 @@ static int leave(void *real, const struct request *request, struct visit visit, 
     return result;
 }
 
-#define DEFINE(symbol, function_, parameters, arguments, ...)                     \
-    static int on_##symbol(int (*real) parameters, enum tap tap AND parameters) { \
-        const struct request request = {.function = function_, __VA_ARGS__};      \
-        struct visit visit = enter(real, tap, &request);                          \
-        return leave(real, &request, visit, real arguments);                      \
-    }                                                                             \
+#define DEFINE(symbol, function_, parameters, arguments, ...)                        \
+    FRAMELESS int on_##symbol(int (*real) parameters, enum tap tap AND parameters) { \
+        const struct request request = {.function = function_, __VA_ARGS__};         \
+        struct visit visit = enter(real, tap, &request);                             \
+        return leave(real, &request, visit, real arguments);                         \
+    }                                                                                \
     DEFINE_HOOK(NCCL, NCCL_SYSTEM_ERROR, symbol, on_##symbol, parameters, arguments)
 NCCL_CALLS(DEFINE)
 RCCL_CALLS(DEFINE)

@@ -10,6 +10,8 @@
 #include "format.h"
 
 #define EXPORT __attribute__((visibility("default")))
+// Each frame of this library's own costs every stack that is taken under it.
+#define FRAMELESS static inline __attribute__((always_inline))
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)

@@ -77,14 +77,14 @@ static void configure(void) {
     if (!path || !taps || strlen(path) >= sizeof prefix) return;
     strcpy(prefix, path);
     pthread_atfork(before_fork, in_parent, in_child);
-    groups = strstr(taps, "memory") ? GROUP_MEMORY : strstr(taps, "comm") ? GROUP_COMM : 0;
+    STORE(groups, strstr(taps, "memory") ? GROUP_MEMORY : strstr(taps, "comm") ? GROUP_COMM : 0);
 }
 
 // Another library's constructor can call a tap before this one runs.
 __attribute__((constructor)) static void start(void) { pthread_once(&configured, configure); }
 
 bool trace_wants(enum group group) {
-    start();
+    if (!LOAD(groups)) start();
     return groups & group;
 }
 
