@@ -68,6 +68,14 @@ func TestDriverProgramsAreExactByEachRoute(t *testing.T) {
 	}
 }
 
+// The library wraps NCCL too, and must not take what NCCL allocates for a call within a call.
+func TestWhatNCCLAllocatesIsSeen(t *testing.T) {
+	folder := gputest.MemoryDriver(t)
+	driver := []string{"-isystem", gputest.CUDAHeaders(t), "testdata/within_nccl.c", filepath.Join(folder, "libcuda.so.1"), "-Wl,-rpath," + folder}
+	library := gputest.Compile(t, "libnccl.so.2", append(driver, "-shared", "-fPIC", "-DLIBRARY")...)
+	equal(t, "totals", totals(trace(t, gputest.Compile(t, "user", append(driver, library)...)).clean().row("driver", "cuda:0")), [3]int64{1, kib, kib})
+}
+
 func TestDriverFaults(t *testing.T) {
 	program := gputest.DriverProgram(t, gputest.MemoryDriver(t))
 
@@ -142,22 +150,21 @@ func TestNVMLsGapIsUnattributed(t *testing.T) {
 	printed, pid, readings := make(pidWriter, 1), 0, []int64{5000, 9000, 9000, 4000}
 	o := traceProgram(t, Program{
 		Args: []string{gputest.DriverProgram(t, gputest.MemoryDriver(t)), "hold"}, Stdin: stdin, Stdout: printed,
-		GPUProcesses: func() map[string][]report.Process {
-			if pid == 0 {
-				pid = <-printed
-				return nil
-			}
-			if len(readings) == 0 {
-				_ = release.Close()
-				return nil
-			}
-			ours, other := report.Process{PID: pid, MemoryBytes: &readings[0]}, report.Process{PID: 1, MemoryBytes: new(int64(777777))}
-			readings = readings[1:]
-			return map[string][]report.Process{
-				"GPU-00000000-0000-0000-0000-000000000000": {other, ours},
-				"GPU-00000000-0000-0000-0000-000000000001": {{PID: pid, MemoryBytes: new(int64(1 << 30))}},
-			}
-		},
+	}, func() map[string][]report.Process {
+		if pid == 0 {
+			pid = <-printed
+			return nil
+		}
+		if len(readings) == 0 {
+			_ = release.Close()
+			return nil
+		}
+		ours, other := report.Process{PID: pid, MemoryBytes: &readings[0]}, report.Process{PID: 1, MemoryBytes: new(int64(777777))}
+		readings = readings[1:]
+		return map[string][]report.Process{
+			"GPU-00000000-0000-0000-0000-000000000000": {other, ours},
+			"GPU-00000000-0000-0000-0000-000000000001": {{PID: pid, MemoryBytes: new(int64(1 << 30))}},
+		}
 	})
 	row := analyze(t, o.folder, Exports{}).row("driver", "cuda:0")
 	equal(t, "NVML and the gap", []int64{row.NVMLBytes, *row.UnattributedBytes}, []int64{9000, 9000 - 3*kib})
