@@ -140,7 +140,8 @@ func allReduceHierarchical(j *job) {
 			}
 		})
 		if r.nodes() > 1 {
-			r.sumBetweenNodes(r.output(r.id), r.output)
+			// The twins' sums show that they have these parts.
+			r.sumBetweenNodes(r.Post, r.output(r.id), r.output)
 			r.Send(spread(r.output(r.id), r.twins()...)...)
 			r.Wait(r.twins()...)
 		}

@@ -52,18 +52,18 @@ func reduceScatterHierarchical(j *job) {
 			}
 		})
 		r.Signal(r.neighbours()...)
-		r.sumBetweenNodes(r.output(0), nodeSum)
+		r.sumBetweenNodes(r.Send, r.output(0), nodeSum)
 		r.Wait(r.neighbours()...)
 	})
 }
 
 // sumBetweenNodes sends each twin the node's sum of its part, and adds up what the
 // twins send. It uses the first scratch chunks, one for each twin.
-func (r rank) sumBetweenNodes(to chunks, nodeSum func(part int) chunks) {
+func (r rank) sumBetweenNodes(send func(...transfer), to chunks, nodeSum func(part int) chunks) {
 	twinInbox := func(owner, sender int) chunks {
 		return builder.Scratch(owner, slot(owner/r.RanksPerNode, sender/r.RanksPerNode))
 	}
-	r.Send(forAll(r.twins(), func(twin int) transfer { return transfer{To: twinInbox(twin, r.id), From: nodeSum(twin)} })...)
+	send(forAll(r.twins(), func(twin int) transfer { return transfer{To: twinInbox(twin, r.id), From: nodeSum(twin)} })...)
 	r.Wait(r.twins()...)
 	r.Reduce([]chunks{to}, withAll(nodeSum(r.id), r.twins(), func(twin int) chunks { return twinInbox(r.id, twin) }))
 }

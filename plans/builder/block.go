@@ -136,7 +136,12 @@ func (b *Block) Put(transfers ...Transfer) { b.paired("put", plans.Memory, trans
 func (b *Block) PutPackets(transfers ...Transfer) { b.paired("ppkt", plans.Memory, transfers) }
 
 // Send writes to peers on any node, and signals once for each transfer. Afterwards the sources may change.
-func (b *Block) Send(transfers ...Transfer) {
+func (b *Block) Send(transfers ...Transfer) { b.send("pwsf", transfers) }
+
+// Post is Send without the wait. A source must stay as it is until its peer has answered.
+func (b *Block) Post(transfers ...Transfer) { b.send("pws", transfers) }
+
+func (b *Block) send(portOp string, transfers []Transfer) {
 	var near, far []Transfer
 	var peers []int
 	for _, t := range transfers {
@@ -147,7 +152,7 @@ func (b *Block) Send(transfers ...Transfer) {
 		}
 	}
 	b.Together(func() {
-		b.paired("pwsf", plans.Port, far)
+		b.paired(portOp, plans.Port, far)
 		b.Put(near...)
 	})
 	b.Signal(peers...)

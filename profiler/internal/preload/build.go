@@ -162,12 +162,16 @@ func compile() ([]byte, error) {
 	for _, name := range sourceNames("library/*.c") {
 		args = append(args, filepath.Base(name))
 	}
-	command := exec.Command(compiler[0], append(args, "-ldl", "-lpthread")...)
-	command.Dir = work
-	if output, err := command.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("compiling the tracing library with %s: %w\n%s", compiler[0], err, output)
+	var output []byte
+	// Inlining across files makes events cheaper, but not every linker can do it.
+	for _, inlining := range []string{"-flto", "-fno-lto"} {
+		command := exec.Command(compiler[0], append(args, inlining, "-ldl", "-lpthread")...)
+		command.Dir = work
+		if output, err = command.CombinedOutput(); err == nil {
+			return os.ReadFile(filepath.Join(work, libraryName))
+		}
 	}
-	return os.ReadFile(filepath.Join(work, libraryName))
+	return nil, fmt.Errorf("compiling the tracing library with %s: %w\n%s", compiler[0], err, output)
 }
 
 func extract(pattern, folder string) error {

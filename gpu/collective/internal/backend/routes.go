@@ -13,7 +13,9 @@ import (
 // confirmed message, all before it have taken effect, which is what a flush waits for.
 type Message struct {
 	// Step is a Move, a Signal, or a Flush, which carries nothing.
-	Step      *program.Step
+	Step *program.Step
+	// Signal is given once the message has arrived. It is Step, the signal of the same op that follows a Move, or nil.
+	Signal    *program.Step
 	Loop      *program.Repeat
 	From, To  int
 	Tag       int
@@ -22,7 +24,7 @@ type Message struct {
 
 // Routes are the messages that this process sends and receives.
 type Routes struct {
-	// Outgoing has a nil message for a flush that the signal before it stands for.
+	// Outgoing has a nil message for a signal that travels with its data.
 	Outgoing map[*program.Step]*Message
 	// Incoming holds each process's messages, by tag.
 	Incoming [][]*Message
@@ -55,8 +57,11 @@ func (j Job) Routes() (Routes, error) {
 		if _, bytes := m.Span(j.Layout, 0); bytes > mpi.MaxMessageBytes {
 			return r, &program.SizeError{Cause: fmt.Sprintf("a transfer of %d bytes is more than MPI takes", bytes)}
 		}
-		if m.Confirmed && before != nil && before.Step.Op == step.Op && before.Step.Kind == program.Signal && before.Step.Queue == step.Queue {
-			before.Confirmed, m = true, nil
+		if step.Kind == program.Signal {
+			m.Signal = step
+		}
+		if m.Signal != nil && before != nil && before.Signal == nil && before.Step.Kind == program.Move && before.Step.Op == step.Op && before.Step.Queue == step.Queue {
+			before.Signal, m = step, nil
 		} else {
 			m.Tag, last = tags[[2]int{m.From, m.To}], m
 			if tags[[2]int{m.From, m.To}]++; m.To == j.World.Index() {

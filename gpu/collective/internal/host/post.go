@@ -36,9 +36,10 @@ func (in *instance) openPost() {
 		for tag, m := range messages {
 			p := &parcels[tag]
 			p.step, p.packets = in.messageStep(m), C.bool(m.Step.Kind == program.Move && m.Step.Move.HasPackets())
-			if from.per_call += p.step.turns; m.Step.Kind == program.Signal {
-				p.step.given = in.counters[m.Step.Counter].given
-			} else if p.packets {
+			if from.per_call += p.step.turns; m.Signal != nil {
+				p.step.given = in.counters[m.Signal.Counter].given
+			}
+			if p.packets {
 				staging = max(staging, int(p.step.bytes))
 			}
 			in.parcels = append(in.parcels, blockCode{steps: unsafe.Slice(&p.step, 1), origins: []*program.Step{m.Step}})

@@ -192,16 +192,19 @@ func (in *instance) serveReceives() error {
 	}
 	count := x.arrived[m]
 	x.arrived[m], x.delivered, x.arriving = count+1, x.delivered+1, nil
-	if counter := m.Step.Counter; m.Step.Kind == program.Signal {
-		x.signals[counter]++
-		binary.LittleEndian.PutUint64(x.inbox.Bytes(), x.signals[counter])
-		return in.stage(l.Program.Counters[counter].Rank, in.counterAddress(0, int(counter)), x.inbox, 8)
-	}
 	if start, bytes := m.Span(l, count%m.Turns(l)); bytes > 0 {
 		to := m.Step.Move.Dst[0]
-		return in.stage(int(to.Rank), in.operandAddress(to, start, count/m.Turns(l)), x.inbox, bytes)
+		if err := in.stage(int(to.Rank), in.operandAddress(to, start, count/m.Turns(l)), x.inbox, bytes); err != nil {
+			return err
+		}
 	}
-	return nil
+	if m.Signal == nil {
+		return nil
+	}
+	counter := m.Signal.Counter
+	x.signals[counter]++
+	binary.LittleEndian.PutUint64(x.inbox.Bytes(), x.signals[counter])
+	return in.stage(l.Program.Counters[counter].Rank, in.counterAddress(0, int(counter)), x.inbox, 8)
 }
 
 // operandAddress counts calls from 0.

@@ -75,10 +75,12 @@ static struct kernel describe(const char *function, const char *type, size_t cou
     static const char *const types[] = {NCCL_TYPES(NAME)};
     // NCCL has no name for ncclUint8.
     enum { UNNAMED_TYPE = 1 };
-    return (struct kernel){.call = {
-        .record.kind = KIND_KERNEL, .count = count, .peer = peer,
-        .function = index_of(function, functions, LENGTH(functions), 0), .type = index_of(type, types, LENGTH(types), UNNAMED_TYPE),
-    }};
+    // NCCL's names are constants, so the same address is the same name.
+    static const char *last_function, *last_type;
+    static uint8_t function_index, type_index = UNNAMED_TYPE;
+    if (function != last_function) function_index = index_of(last_function = function, functions, LENGTH(functions), 0);
+    if (type != last_type) type_index = index_of(last_type = type, types, LENGTH(types), UNNAMED_TYPE);
+    return (struct kernel){.call = {.record.kind = KIND_KERNEL, .count = count, .peer = peer, .function = function_index, .type = type_index}};
 }
 
 static uint64_t launch(uint32_t member, const struct description *event) {

@@ -12,11 +12,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static int (*unwind)(void **, int);
+int (*stack_unwind)(void **, int);
 
 // There is no lock here, since a constructor that holds the loader's can call a tap. Racing threads agree.
 void stack_prepare(void) {
-    if (LOAD(unwind)) return;
+    if (LOAD(stack_unwind)) return;
     int saved = errno;
     const char *name = getenv("GPUCTL_LIBUNWIND");
     void *library = dlopen(name ? name : "libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
@@ -28,7 +28,7 @@ void stack_prepare(void) {
     // The first call of glibc's loads libgcc.
     void *first;
     found(&first, 1);
-    STORE(unwind, found);
+    STORE(stack_unwind, found);
     errno = saved;
 }
 
@@ -97,7 +97,7 @@ static uint32_t define_module(const struct module *module) {
 
 // native_frames leaves out this library's frames, and stops at the interpreter if Python's frames take over there.
 static int native_frames(struct frame *frames, void **addresses, int depth, bool until_python) {
-    struct module own = find_module((uintptr_t)stack_capture), module = {0}, python = {0};
+    struct module own = find_module((uintptr_t)stack_id), module = {0}, python = {0};
     if (until_python) python = find_module(python_interpreter());
     int count = 0;
     uint32_t place = 0;
@@ -115,20 +115,18 @@ static int native_frames(struct frame *frames, void **addresses, int depth, bool
     return count;
 }
 
-uint32_t stack_capture(enum stack_kind kind) {
-    static void *addresses[MOST_FRAMES];
+// stack_id is apart from the unwinding, so that the unwinder has no frame of it to pass.
+uint32_t stack_id(void **addresses, int depth, uint64_t python) {
     static struct frame frames[2 * MOST_FRAMES];
-    if (kind == NO_STACK || trace_header()->stopped) return 0;
-    uint64_t python = python_hash();
-    int depth = kind == FULL_STACK || !python ? unwind(addresses, MOST_FRAMES) : 0;
-
-    // A sum lets the multiplications overlap. Each place in the stack has its own salt.
+    // Each place in the stack has its own random factor. A sum lets the multiplications overlap.
+    static uint64_t factors[MOST_FRAMES];
+    for (int i = 0; i < MOST_FRAMES && !factors[MOST_FRAMES - 1]; i++) factors[i] = mix(mix(0, i), i) | 1;
     uint64_t sum = 0;
-    for (int i = 0; i < depth; i++) sum += mix(i * 0xd1b54a32d192ed03, (uintptr_t)addresses[i]);
+    for (int i = 0; i < depth; i++) sum += factors[i] * (uintptr_t)addresses[i];
     bool fresh;
     uint32_t id = intern(mix(mix(KIND_STACK, python), sum), &fresh);
     if (!fresh) return id;
-    if (depth && unwind == backtrace) trace_flag(FLAG_SLOW_UNWINDER);
+    if (depth && stack_unwind == backtrace) trace_flag(FLAG_SLOW_UNWINDER);
     int count = depth ? native_frames(frames, addresses, depth, python) : 0;
     if (python) count += python_frames(frames + count);
     trace_append((struct record){.kind = KIND_STACK, .id = id}, frames, count * sizeof *frames);

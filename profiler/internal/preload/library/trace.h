@@ -58,15 +58,6 @@ uint64_t mix_bytes(uint64_t hash, const void *bytes, size_t size);
 uint32_t intern(uint64_t hash, bool *fresh);
 void intern_reset(void);
 
-// stack.c
-
-enum { MOST_FRAMES = 128 };
-enum stack_kind { NO_STACK, PYTHON_OR_NATIVE_STACK, FULL_STACK };
-
-// stack_prepare may load a library, so it comes before the lock. stack_capture needs the lock.
-void stack_prepare(void);
-uint32_t stack_capture(enum stack_kind kind);
-
 // python.c. These need the lock.
 
 // python_hash identifies the calling thread's Python stack. It is 0 if there is none.
@@ -74,6 +65,23 @@ uint64_t python_hash(void);
 int python_frames(struct frame *frames);
 // python_interpreter is an address in the interpreter's own code.
 uintptr_t python_interpreter(void);
+
+// stack.c
+
+enum { MOST_FRAMES = 128 };
+enum stack_kind { NO_STACK, PYTHON_OR_NATIVE_STACK, FULL_STACK };
+
+// stack_prepare may load a library, so it comes before the lock. stack_capture needs the lock.
+void stack_prepare(void);
+extern int (*stack_unwind)(void **, int);
+uint32_t stack_id(void **addresses, int depth, uint64_t python);
+
+FRAMELESS uint32_t stack_capture(enum stack_kind kind) {
+    static void *addresses[MOST_FRAMES];
+    if (kind == NO_STACK || trace_header()->stopped) return 0;
+    uint64_t python = python_hash();
+    return stack_id(addresses, kind == FULL_STACK || !python ? stack_unwind(addresses, MOST_FRAMES) : 0, python);
+}
 
 // events.c
 

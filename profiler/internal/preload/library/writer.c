@@ -223,8 +223,21 @@ void trace_define(struct record head, const char *const *texts, int count) {
     trace_append(head, body, size);
 }
 
+// Reading the clock is a sixth of an event's cost, so events within a few microseconds share a reading.
+static uint64_t recent_time(void) {
+#ifdef __x86_64__
+    enum { SHARED_TICKS = 8192 };
+    static uint64_t read_at, reading;
+    uint64_t ticks = __builtin_ia32_rdtsc();
+    if (ticks - read_at >= SHARED_TICKS) read_at = ticks, reading = trace_now();
+    return reading > file.header->start ? reading : file.header->start;
+#else
+    return trace_now();
+#endif
+}
+
 uint64_t trace_event(struct event *event) {
-    event->time = trace_now();
+    event->time = recent_time();
     bool brief = !event->bytes && !event->owner && !event->device && !event->memory && !event->automatic;
     size_t size = brief ? offsetof(struct event, bytes) : sizeof *event;
     return trace_append(event->record, &event->time, size - sizeof event->record);
