@@ -1,7 +1,7 @@
 package cmd
 
 import (
-	"flag"
+	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -22,7 +22,8 @@ import (
 // Each benchmark is a race within one run. Contestants take turns, and a figure is the median of the rounds' ratios.
 const benchRounds = 9
 
-var benchPlan = flag.String("plan", "allreduce/direct-x8", "the two-rank plan of BenchmarkHostPlan and BenchmarkHalfTypes")
+// benchPlan is the two-rank plan of BenchmarkHostPlan and BenchmarkHalfTypes.
+var benchPlan = cmp.Or(os.Getenv("GPUCTL_BENCH_PLAN"), "allreduce/direct-x8")
 
 func output(b *testing.B, words ...string) string {
 	b.Helper()
@@ -113,14 +114,14 @@ func BenchmarkSelectedPlan(b *testing.B) {
 
 func BenchmarkHostPlan(b *testing.B) {
 	sizes := sizesFrom(256<<10, 16)
-	race(b, sizes, onHost(buildGPUCtl(b), *benchPlan, "float32", sizes), baseline(b, "cc -pthread", "", sizes))
+	race(b, sizes, onHost(buildGPUCtl(b), benchPlan, "float32", sizes), baseline(b, "cc -pthread", "", sizes))
 }
 
 func BenchmarkHalfTypes(b *testing.B) {
 	gpuctl, sizes := buildGPUCtl(b), sizesFrom(256<<10, 16)
 	for _, dtype := range []string{"float16", "bfloat16"} {
 		b.Run(dtype+"-over-float32", func(b *testing.B) {
-			race(b, sizes, onHost(gpuctl, *benchPlan, dtype, sizes), onHost(gpuctl, *benchPlan, "float32", sizes))
+			race(b, sizes, onHost(gpuctl, benchPlan, dtype, sizes), onHost(gpuctl, benchPlan, "float32", sizes))
 		})
 	}
 }

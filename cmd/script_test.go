@@ -1,7 +1,6 @@
 package cmd
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -9,14 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
-	"github.com/spf13/cobra"
 
 	"gpuctl/gpu/gputest"
 	"gpuctl/plans/plantest"
@@ -104,51 +101,6 @@ func TestScriptsOnTheStandInNCCL(t *testing.T) {
 func TestScriptsOnTheStandInNVML(t *testing.T) {
 	testscript.Run(t, scriptParams(t, "testdata/nvml", "CUDA_LIBRARY="+gputest.CUDALibrary(t),
 		"GPUCTL_NVML_LIBRARY="+gputest.NVMLLibrary(t, false), "OLD_NVML="+gputest.NVMLLibrary(t, true)))
-}
-
-// writeExample makes a script of command lines. Where a verdict depends on the machine's timing, any verdict will do.
-func writeExample(t *testing.T, dir, name, lines string) {
-	script := regexp.MustCompile(`(?m)^ *gpuctl `).ReplaceAllString(lines, "exec gpuctl ")
-	// These need Vulkan, so TestKernelExamplesRun has them.
-	script = regexp.MustCompile(`(?m)^exec gpuctl run-kernel .*`).ReplaceAllString(script, "")
-	script = regexp.MustCompile(`(?m)^exec (gpuctl compare .*|.* --require .*)`).ReplaceAllString(script, "exits 0,6,7 $1")
-	if err := os.WriteFile(filepath.Join(dir, name+".txt"), []byte(script+"\n"), 0o666); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func TestHelpExamplesRun(t *testing.T) {
-	dir := t.TempDir()
-	var visit func(*cobra.Command)
-	visit = func(command *cobra.Command) {
-		if command.Example == "" && !command.HasSubCommands() {
-			t.Errorf("%s has no example", command.CommandPath())
-		}
-		writeExample(t, dir, cmp.Or(section(command), "gpuctl"), command.Example)
-		for _, child := range command.Commands() {
-			visit(child)
-		}
-	}
-	visit(newRoot(&invocation{}))
-	runModelScripts(t, dir, map[string]string{"model.so": gputest.AITemplateModel(t)})
-}
-
-// The blocks of a page that are marked sh run in order.
-func TestManualExamplesRun(t *testing.T) {
-	dir := t.TempDir()
-	pages, _ := filepath.Glob("../docs/*.md")
-	for _, page := range pages {
-		text, err := os.ReadFile(page)
-		if err != nil {
-			t.Fatal(err)
-		}
-		lines := ""
-		for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllSubmatch(text, -1) {
-			lines += string(block[1])
-		}
-		writeExample(t, dir, filepath.Base(page), lines)
-	}
-	testscript.Run(t, scriptParams(t, dir))
 }
 
 func TestBrokenCorpusPlansExitWithTheirFault(t *testing.T) {

@@ -25,14 +25,12 @@ func newTraceComm(in *invocation) *cobra.Command {
 		Long: `Run a job unchanged, and record its calls of NCCL or RCCL. The report has what each rank
 moved and how fast, and names the ranks that differed, hung the job or held it up.
 
-  gpuctl trace-comm -- torchrun --nproc-per-node 8 train.py
-  gpuctl trace-comm --hang-after 5m --kill-on-hang -- torchrun --nproc-per-node 8 train.py
-  srun gpuctl trace-comm --trace /shared/job -- python train.py
-  gpuctl trace-comm --from /shared/job --report job.html --timeline job.json
-
 A mismatch exits 4 and a hang 5. If the program fails, its exit code is gpuctl's.
 A run in which nothing was seen exits 7.`,
-		Example: "  gpuctl trace-comm --write-api .",
+		Example: `  gpuctl trace-comm -- torchrun --nproc-per-node 8 train.py
+  gpuctl trace-comm --hang-after 5m --kill-on-hang -- torchrun --nproc-per-node 8 train.py
+  srun gpuctl trace-comm --trace traces -- python train.py
+  gpuctl trace-comm --from traces --report job.html --timeline job.json`,
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := o.complete(command, args); err != nil {
 				return err

@@ -30,13 +30,11 @@ func newTraceMem(in *invocation) *cobra.Command {
 		Long: `Run a program unchanged, and record what it allocates through the CUDA driver, PyTorch
 and Vulkan. The report has the peak by owner and line, leaks, and why memory ran out.
 
-  gpuctl trace-mem -- python train.py
-  gpuctl trace-mem --trace saved --fail-on-leak --max-peak 20G -- python train.py
-  gpuctl trace-mem --from saved --report memory.html --pprof memory.pb.gz
-
 Tensors lie inside the driver's blocks, so rows must not be added up. If the program
 fails, its exit code is gpuctl's. A run in which nothing was seen exits 7.`,
-		Example: "  gpuctl trace-mem --write-api .",
+		Example: `  gpuctl trace-mem -- python train.py
+  gpuctl trace-mem --trace saved --fail-on-leak --max-peak 20G -- python train.py
+  gpuctl trace-mem --from saved --report memory.html --pprof memory.pb.gz`,
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := o.complete(command, args); err != nil {
 				return err

@@ -99,3 +99,6 @@ func monotonicNow() uint64 {
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
 	return uint64(now.Nano())
 }
+
+// Library returns the folder of the library that tracing preloads, and compiles it if need be.
+func Library() (string, error) { return preload.Locate() }

@@ -41,12 +41,12 @@ type Finding struct {
 	SizeBytes int64  `json:"sizeBytes,omitzero"`
 }
 
-// Site is a place in a plan.
+// Site is a place in a plan or a program.
 type Site struct {
 	// Role is its part in the finding, such as "write" or "stuck".
 	Role string `json:"role,omitzero"`
 	Op   string `json:"op,omitzero"`
-	// Path is a JSON path in the plan.
+	// Path is a JSON path in the plan, or a stack, innermost first.
 	Path string `json:"path,omitzero"`
 	// Awaits says what a stuck op was waiting for.
 	Awaits string `json:"awaits,omitzero"`

@@ -11,6 +11,7 @@ import (
 	"gpuctl/gpu/collective"
 	"gpuctl/gpu/devices"
 	"gpuctl/gpu/model"
+	"gpuctl/profiler/memtrace"
 	"gpuctl/profiler/report"
 )
 
@@ -32,7 +33,7 @@ func Examine(libraries devices.Options, expectedGPUs int) report.Checks {
 		hostEngine(),
 		outcome("CUDA driver", "CUDA "+machine.CUDAVersion, machine.CUDAError, getDriver, "run-plan and tune-plans on GPUs"),
 		outcome("NVML", "it answers", errors.Join(machine.NVMLError, listErr), "it comes with NVIDIA's driver", "GPUs in get devices and top"),
-		mpi(), nccl(), libTorch(), vulkan(), glslCompiler(),
+		mpi(), nccl(), libTorch(), tracingLibrary(), vulkan(), glslCompiler(),
 	}
 	usable := 0
 	for _, d := range list[1:] {
@@ -84,6 +85,15 @@ func libTorch() report.Check {
 	c := outcome("libtorch", model.FindLibTorch(), nil, "", "bench-model on PyTorch exports")
 	if c.Detail == "" {
 		c.Status, c.Detail, c.Fix = Missing, "it is not in the active environment", "activate one that has PyTorch, or name its folder with --libtorch"
+	}
+	return c
+}
+
+func tracingLibrary() report.Check {
+	folder, err := memtrace.Library()
+	c := outcome("tracing library", folder, nil, "", "trace-mem and trace-comm")
+	if err != nil {
+		c.Status, c.Detail, c.Fix = Missing, err.Error(), "install a C compiler, or gpuctl's package"
 	}
 	return c
 }

@@ -13,7 +13,7 @@
 
 // Conversions bound a float16 sum, so nothing else may use their pipes: memory is read
 // and written half a line at a time, and the addition is a multiply-add. A NaN passes the clamp.
-static inline void add_clamped_sixteen(const char *a, const char *b, char *first, char *second, size_t at) {
+static inline void add_clamped_halves(const char *a, const char *b, char *first, char *second, size_t at) {
     __m512 x = _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(a + at)));
     __m512 y = _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(b + at)));
     __m512 sum = _mm512_fmadd_round_ps(x, _mm512_set1_ps(1), y, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

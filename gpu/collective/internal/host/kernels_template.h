@@ -1,5 +1,5 @@
 // One set of kernels, in vectors of WIDTH bytes. The file that includes this defines WIDTH,
-// EVEN_LANES, LOW_PAIRS and HIGH_PAIRS before it, and add_halves after it.
+// EVEN_LANES, LOW_PAIRS and HIGH_PAIRS before it, with add_clamped_halves if WIDTH is above 16, and add_halves after it.
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -77,10 +77,10 @@ INLINE bool prefetch_helps(void) {
 
 INLINE void reduce_line(enum element type, enum operator_ op, const char *a, const char *b, char *first, char *second,
                         size_t at) {
-#if WIDTH == 64
+#if WIDTH > 16
     if (type == FLOAT16 && op == SUM) {
-        add_clamped_sixteen(a, b, first, second, at);
-        add_clamped_sixteen(a, b, first, second, at + LINE / 2);
+#pragma GCC unroll 4
+        for (int i = 0; i < LINE; i += WIDTH / 2) add_clamped_halves(a, b, first, second, at + i);
         return;
     }
 #endif
