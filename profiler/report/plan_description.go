@@ -112,7 +112,8 @@ func (d PlanDescription) facts() table {
 func (d PlanDescription) traffic(wide bool) (t table) {
 	const widestMatrix, longestList = 16, 32
 	title := "Bytes between ranks at " + FormatSize(d.SizeBytes)
-	if d.Ranks > widestMatrix {
+	strays := slices.ContainsFunc(d.Traffic, func(p Traffic) bool { return min(p.From, p.To) < 0 || max(p.From, p.To) >= d.Ranks })
+	if d.Ranks > widestMatrix || strays {
 		pairs := d.Traffic
 		if !wide && len(pairs) > longestList {
 			pairs, title = pairs[:longestList], fmt.Sprintf("%s (%d of %d pairs; -o wide has all)", title, longestList, len(pairs))

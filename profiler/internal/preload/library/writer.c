@@ -215,7 +215,8 @@ void trace_define(struct record head, const char *const *texts, int count) {
     static char body[MOST_TEXTS * LONGEST_TEXT];
     size_t size = 0;
     for (int i = 0; i < count; i++) {
-        size_t length = strnlen(texts[i], LONGEST_TEXT - 1);
+        size_t length = strlen(texts[i]);
+        if (length >= LONGEST_TEXT) length = LONGEST_TEXT - 1;
         memcpy(body + size, texts[i], length);
         size += length;
         body[size++] = 0;
