@@ -81,18 +81,13 @@ var compiledCUDA struct {
 func CUDALibrary(t testing.TB) string {
 	t.Helper()
 	headers, path := CUDAHeaders(t), filepath.Join(t.TempDir(), "libcuda.so.1")
-	compiledCUDA.Do(func() { compiledCUDA.library, compiledCUDA.err = compileCUDA(headers, path) })
+	compiledCUDA.Do(func() {
+		compiledCUDA.library, compiledCUDA.err = os.ReadFile(compileLibrary(t, "libcuda.so.1", "libcuda.c", "-isystem", headers, "-I", besideSource("../internal/cuda")))
+	})
 	if err := cmp.Or(compiledCUDA.err, os.WriteFile(path, compiledCUDA.library, 0o755)); err != nil {
 		t.Fatal(err)
 	}
 	return path
-}
-
-func compileCUDA(headers, path string) ([]byte, error) {
-	if err := compileLibrary(path, "libcuda.c", "-isystem", headers, "-I../internal/cuda"); err != nil {
-		return nil, err
-	}
-	return os.ReadFile(path)
 }
 
 // StartCUDA is NewCUDA for a process that is not a test.

@@ -3,7 +3,6 @@ package gputest
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
 )
 
@@ -21,8 +20,7 @@ func RealNCCL(t testing.TB) (includes []string, library string) {
 
 // JobSource returns the path of a file in testdata/job, which holds a stand-in NCCL for many processes and a program that uses it.
 func JobSource(name string) string {
-	_, thisFile, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(thisFile), "testdata", "job", name)
+	return besideSource("testdata/job/" + name)
 }
 
 // JobLibrary compiles the stand-in under a name, such as libnccl.so.2, and returns its path.
@@ -36,6 +34,6 @@ func JobLibrary(t testing.TB, name string) string {
 func JobProgram(t testing.TB, source string, args ...string) string {
 	t.Helper()
 	includes, _ := RealNCCL(t)
-	api := filepath.Join(JobSource(""), "../../../../profiler/internal/preload/api")
+	api := besideSource("../../profiler/internal/preload/api")
 	return Compile(t, "job", append(append(includes, "-I", api, source), args...)...)
 }

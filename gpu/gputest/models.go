@@ -6,29 +6,17 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"syscall"
 	"testing"
 )
-
-func besideSource(path string) string {
-	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), path)
-}
 
 // AITemplateModel compiles a small model with AITemplate's interface, and returns its path.
 // testdata/model/model.h describes it, and lists the flags, such as -DUNBOUND.
 func AITemplateModel(t testing.TB, flags ...string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "model.so")
 	// Like a real model with weights linked in, it asks for an executable stack.
-	flags = append([]string{"-std=gnu2x", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-Wl,-z,execstack", "-o", path, "model.c", "constants.c", "device.c", "-lm", "-ldl"}, flags...)
-	compile := exec.Command("cc", flags...)
-	compile.Dir = besideSource("testdata/model")
-	if output, err := compile.CombinedOutput(); err != nil {
-		t.Fatalf("compiling the model: %v\n%s", err, output)
-	}
-	return path
+	flags = append(flags, "-std=gnu2x", "-Wl,-z,execstack", besideSource("testdata/model/constants.c"), besideSource("testdata/model/device.c"), "-lm")
+	return compileLibrary(t, "model.so", "model/model.c", flags...)
 }
 
 // Python returns the path of a python that has PyTorch, or skips the test.

@@ -3,8 +3,6 @@ package gputest
 import (
 	"bytes"
 	"encoding/binary"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -14,24 +12,11 @@ import (
 	"gpuctl/gpu/tensor"
 )
 
-// NCCLRoot returns the folder that holds real NCCL's include and lib, beside the toolkit of ptxas, or skips the test.
-func NCCLRoot(t testing.TB) string {
-	t.Helper()
-	root := filepath.Dir(filepath.Dir(Tool(t, "ptxas")))
-	if _, err := os.Stat(filepath.Join(root, "include", "nccl.h")); err != nil {
-		t.Skip("missing tool: NCCL")
-	}
-	return root
-}
-
 // NCCLLibrary compiles a stand-in for NCCL within one process, and returns its path. CUDA.ServeNCCL brings it to life.
 func NCCLLibrary(t testing.TB) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "libnccl.so.2")
-	if err := compileLibrary(path, "libnccl.c", "-isystem", CUDAHeaders(t), "-isystem", filepath.Join(NCCLRoot(t), "include")); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	includes, _ := RealNCCL(t)
+	return compileLibrary(t, "libnccl.so.2", "libnccl.c", includes...)
 }
 
 // ServeNCCL answers the calls of a library from NCCLLibrary.

@@ -2,7 +2,6 @@ package gputest
 
 import (
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -15,12 +14,9 @@ func NVMLLibrary(t testing.TB, old bool) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	path, flags := filepath.Join(t.TempDir(), "libnvidia-ml.so.1"), []string{"-isystem", strings.TrimSpace(string(headers))}
+	flags := []string{"-isystem", strings.TrimSpace(string(headers))}
 	if old {
 		flags = append(flags, "-DOLD_DRIVER")
 	}
-	if err := compileLibrary(path, "libnvml.c", flags...); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return compileLibrary(t, "libnvidia-ml.so.1", "libnvml.c", flags...)
 }

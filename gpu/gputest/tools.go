@@ -3,11 +3,9 @@
 package gputest
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"testing"
 )
 
@@ -32,17 +30,6 @@ func CUDAHeaders(t testing.TB) string {
 	}
 	t.Skip("missing tool: cuda.h")
 	return ""
-}
-
-// compileLibrary builds a shared library from a file of this package's testdata.
-func compileLibrary(path, source string, flags ...string) error {
-	_, thisFile, _, _ := runtime.Caller(0)
-	compile := exec.Command("cc", append(flags, "-shared", "-fPIC", "-Wall", "-Werror", "-o", path, filepath.Join("testdata", source))...)
-	compile.Dir = filepath.Dir(thisFile)
-	if output, err := compile.CombinedOutput(); err != nil {
-		return fmt.Errorf("compiling %s: %w\n%s", source, err, output)
-	}
-	return nil
 }
 
 // NeedGPU skips a test of real hardware unless GPUCTL_TEST_GPU declares that there is some.

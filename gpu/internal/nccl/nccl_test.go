@@ -1,7 +1,6 @@
 package nccl
 
 import (
-	"path/filepath"
 	"regexp"
 	"testing"
 
@@ -9,7 +8,8 @@ import (
 )
 
 func TestTheRealLibraryLoads(t *testing.T) {
-	l, err := Load(filepath.Join(gputest.NCCLRoot(t), "lib", defaultLibrary))
+	_, path := gputest.RealNCCL(t)
+	l, err := Load(path)
 	if err != nil {
 		t.Fatal(err)
 	}
