@@ -105,6 +105,15 @@ func TestExecuteKeepsStreamOrder(t *testing.T) {
 					calls = append(calls, Call{Plan: plan, Send: DeviceBuffer(r.send.Address(), 64), Recv: DeviceBuffer(r.recv.Address(), 64), DType: tensor.Uint32, Stream: r.stream.Handle()})
 				}
 				must(t, executeAll(t.Context(), e, calls...))
+				if round == 2 {
+					// After Wait the result is there for a reader outside the stream too.
+					var word [4]byte
+					must(t, e.Wait(t.Context()))
+					_, err := ranks[0].recv.ReadAt(word[:], 0)
+					if got := binary.LittleEndian.Uint32(word[:]); err != nil || got != 6 {
+						t.Errorf("after Wait: got %d, %v", got, err)
+					}
+				}
 				for _, r := range ranks {
 					if got := r.firstResult(t); got != 2*(round+1) {
 						t.Errorf("round %d: got %d", round, got)

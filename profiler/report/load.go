@@ -92,11 +92,25 @@ func withLine(text []byte, err error) error {
 // asToolsWrite takes what a report looks like after a trip through Python or PowerShell: 12.0 for 12, and a space in a time.
 func asToolsWrite() json.Options {
 	return json.WithUnmarshalers(json.JoinUnmarshalers(
-		json.UnmarshalFunc(readWhole[int]), json.UnmarshalFunc(readWhole[int64]), json.UnmarshalFunc(readWhole[uint64]),
+		json.UnmarshalFunc(readWhole[int]), json.UnmarshalFunc(readWhole[int64]), json.UnmarshalFunc(readWhole[uint64]), json.UnmarshalFunc(readTimes),
 		json.UnmarshalFunc(func(text []byte, t *time.Time) error {
 			return t.UnmarshalJSON(bytes.Replace(text, []byte(" "), []byte("T"), 1))
 		}),
 	))
+}
+
+// readTimes refuses a figure that is absent, since it would pass for 0.
+func readTimes(text []byte, t *Times) error {
+	var figures map[string]*float64
+	if err := json.Unmarshal(text, &figures); err != nil {
+		return err
+	}
+	for _, name := range []string{"min", "p50", "p90", "p99", "max", "mean"} {
+		if figures[name] == nil {
+			return fmt.Errorf("it lacks %s", name)
+		}
+	}
+	return json.Unmarshal(text, t)
 }
 
 func readWhole[N int | int64 | uint64](text []byte, n *N) error {

@@ -151,7 +151,7 @@ func TestRequirements(t *testing.T) {
 
 func FuzzAnyFileIsReadOrRefused(f *testing.F) {
 	f.Add(logHead + " 8 2 float sum -1 1 1 1 0 1 1 1 0\n" + logTail)
-	f.Add("apiVersion: gpuctl/v1\nkind: PlanRun\nresults: [{sizeBytes: 8, timeUs: {p50: 1}}]\nfindings: []")
+	f.Add("apiVersion: gpuctl/v1\nkind: PlanRun\nresults: [{sizeBytes: 8, timeUs: {min: 1, p50: 1, p90: 1, p99: 1, max: 1, mean: 1}}]\nfindings: []")
 	f.Fuzz(func(t *testing.T, text string) {
 		runs, err := parse([]byte(text))
 		if err != nil {
