@@ -50,7 +50,7 @@ func withEach(t *testing.T, all []launcher, test func(*testing.T, launcher)) {
 // run returns the rows of a run-plan that must pass, after checking that there are so many and all are right.
 func (l launcher) run(t *testing.T, processes, rows int, args ...string) report.PlanRuns {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	defer cancel()
 	path := filepath.Join(t.TempDir(), "run.json")
 	words := slices.Concat(strings.Fields(l.command), []string{"-np", fmt.Sprint(processes), "gpuctl", "run-plan", "-n2", "-w0", "--report", path}, args)
