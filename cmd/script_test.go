@@ -55,6 +55,10 @@ func scriptParams(t *testing.T, dir string, variables ...string) testscript.Para
 		Setup: func(env *testscript.Env) error {
 			// Scripts must mean the same on a machine that has GPUs.
 			env.Vars = slices.Concat(env.Vars, []string{"CUDA_VISIBLE_DEVICES="}, gputest.NoVulkan(), variables)
+			// scripts/sanitize lists the variables that its programs need.
+			for name := range strings.FieldsSeq(os.Getenv("GPUCTL_TEST_KEEP")) {
+				env.Setenv(name, os.Getenv(name))
+			}
 			link := func(name string) error {
 				return os.Symlink(filepath.Join(root, name), filepath.Join(env.WorkDir, name))
 			}
