@@ -165,3 +165,12 @@ func FuzzAnyFileIsReadOrRefused(f *testing.F) {
 		}
 	})
 }
+
+func TestEqualTimesDoNotMakeFewRunsSignificant(t *testing.T) {
+	for _, sides := range [][2][]float64{{{641, 641}, {531}}, {{531}, {641, 641}}, {{531, 531}, {641}}, {{641}, {531, 531}}, {{5, 5, 5}, {4, 4}}, {{4, 4}, {5, 5, 5}}} {
+		rows, _, err := Compare(runsOf("p", 0, sides[0]...), runsOf("p", 0, sides[1]...), Options{MaxSlowdown: 0.05})
+		if err != nil || rows[0].Verdict != Inconclusive {
+			t.Errorf("%v: %+v, %v", sides, rows, err)
+		}
+	}
+}

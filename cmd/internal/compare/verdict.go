@@ -33,6 +33,12 @@ func logs(micros []float64, factor float64) *benchmath.Sample {
 	return benchmath.NewSample(values, &benchmath.DefaultThresholds)
 }
 
+// rankTest returns the two-sided p-value of the Mann-Whitney test. Where times are equal, benchmath
+// is right for only one order of the samples, and can give 0 for the other.
+func rankTest(a, b *benchmath.Sample) float64 {
+	return max(benchmath.AssumeNothing.Compare(a, b).P, benchmath.AssumeNothing.Compare(b, a).P)
+}
+
 // excludesSlowdown reports whether the new times are surely below the old ones plus the
 // allowance. Welch's test gets most of alpha, since it decides on few runs. The rank test
 // gets the rest, and decides where there are outliers. A pass needs this of every row,
@@ -46,7 +52,7 @@ func (o Options) excludesSlowdown(old, now []float64) bool {
 	case mean(taken) < mean(allowed) && benchmath.AssumeNormal.Compare(taken, allowed).P/2 <= 0.9*alpha:
 		return true
 	}
-	return mostlyBelow(taken.Values, allowed.Values) && benchmath.AssumeNothing.Compare(taken, allowed).P/2 <= 0.1*alpha
+	return mostlyBelow(taken.Values, allowed.Values) && rankTest(taken, allowed)/2 <= 0.1*alpha
 }
 
 // mostlyBelow reports whether a is the smaller in most pairs, which is the side that the test speaks for.
@@ -79,7 +85,7 @@ func (o Options) judgeTimes(c *report.Comparison, rows int) {
 		return
 	}
 	// The Mann-Whitney test assumes nothing of the noise, so that odd noise raises no alarm.
-	c.PValue = new(min(benchmath.AssumeNothing.Compare(logs(old, 1), logs(now, 1)).P*float64(rows), 1))
+	c.PValue = new(min(rankTest(logs(old, 1), logs(now, 1))*float64(rows), 1))
 	if significant := *c.PValue <= alpha; significant && c.Verdict != Same && mostlyBelow(old, now) == (c.Verdict == Worse) {
 		return
 	}
